@@ -1,0 +1,1 @@
+"""Sources to samples: folders, tables, image decoding and splits."""

@@ -1,0 +1,1 @@
+"""Samples to embeddings. The only package that runs a CLIP model."""

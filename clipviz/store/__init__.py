@@ -1,0 +1,1 @@
+"""The cache format: the only code that knows its files."""

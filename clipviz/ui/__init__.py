@@ -1,0 +1,1 @@
+"""The dashboard shell and the controls that pages share."""
