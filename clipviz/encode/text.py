@@ -1,0 +1,67 @@
+"""The causal text tower, run on packed prompts."""
+
+from typing import Any
+
+import torch
+from open_clip import CLIP
+from open_clip.tokenizer import SimpleTokenizer, Tokenizer
+from torch import Tensor
+
+from clipviz.encode.kernels import Kernels
+from clipviz.encode.packing import Pack
+from clipviz.encode.transformer import Transformer
+from clipviz.errors import ClipvizError
+
+TOKENS_PER_PACK = 512  # attention within a pack is quadratic, while the matmuls want many rows
+
+
+class TextTower:
+    def __init__(self, model: Any, kernels: Kernels) -> None:
+        self.device = kernels.device
+        self.token_embedding = model.token_embedding.weight.to(kernels.device)
+        self.positional_embedding = model.positional_embedding.to(kernels.device)
+        self.transformer = Transformer(model.transformer, model.ln_final, model.text_projection, kernels)
+
+    @staticmethod
+    def fits(model: Any, tokenizer: Tokenizer) -> bool:
+        """Packing is exact when attention is causal and the feature is read at the prompt's last token."""
+        return (
+            type(model) is CLIP
+            and type(tokenizer) is SimpleTokenizer
+            and tokenizer.reduction_fn is None
+            and model.attn_mask is not None
+            and model.attn_mask.shape == (model.context_length,) * 2
+            and model.text_pool_type == "argmax"
+            and isinstance(model.text_projection, Tensor)
+            and Transformer.fits(model.transformer)
+        )
+
+    def embed(self, pack: Pack) -> Tensor:
+        """The pack's token vectors, T x width, before positions are added."""
+        return self.token_embedding[pack.tokens]
+
+    def __call__(self, pack: Pack, token_vectors: Tensor) -> Tensor:
+        """The features of the pack's prompts, P x D. The vectors need not be `embed`'s: any may be learned ones."""
+        x = token_vectors + self.positional_embedding[pack.positions]
+        ends = torch.tensor(pack.ends, device=self.device)
+        return self.transformer(x[None], ends, torch.from_numpy(pack.visibility()).to(self.device))[0]
+
+
+def tokenize(prompt: str, tokenizer: Tokenizer) -> list[int]:
+    """Token ids, with the start and end tokens. Refuses what open_clip would silently cut short."""
+    tokens = tokenizer.encode(prompt, add_special_tokens=True)
+    if tokenizer.context_length and len(tokens) > tokenizer.context_length:
+        problem = f"is {len(tokens)} tokens long, and the model reads at most {tokenizer.context_length}"
+    elif _holds_control_token(prompt, tokens, tokenizer):
+        problem = "holds one of the tokenizer's control tokens, such as <end_of_text>"
+    else:
+        return tokens
+    shown = prompt if len(prompt) <= 120 else prompt[:117] + "..."
+    raise ClipvizError(f"The prompt {shown!r} {problem}.")
+
+
+def _holds_control_token(prompt: str, tokens: list[int], tokenizer: Tokenizer) -> bool:
+    if isinstance(tokenizer, SimpleTokenizer):
+        return not set(tokenizer.all_special_ids).isdisjoint(tokens[1:-1])
+    # Other tokenizers count "unknown word" as special, and frame a prompt each in its own way.
+    return tokenizer.eot_token_id in tokenizer.encode(prompt)

@@ -1,0 +1,75 @@
+"""The transformer that both towers share. Shapes: batch N, tokens T, width W."""
+
+from typing import Any
+
+import torch
+from open_clip.layers import LayerNorm, QuickGELU
+from open_clip.transformer import ResidualAttentionBlock
+from open_clip.transformer import Transformer as OpenClipTransformer
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from clipviz.encode.kernels import Kernels
+
+QUICK_GELU_SLOPE = 1.702
+
+
+class Block:
+    """A pre-norm residual block. Matmuls and attention run in the kernels' precision; norms and sums in fp32."""
+
+    def __init__(self, source: Any, kernels: Kernels) -> None:
+        attention, expand, contract = source.attn, source.mlp.c_fc, source.mlp.c_proj
+        width = attention.out_proj.in_features
+        self.dtype = kernels.dtype
+        self.heads = attention.num_heads
+        self.attention_norm = source.ln_1.to(kernels.device)
+        self.query = kernels.linear(attention.in_proj_weight[:width], attention.in_proj_bias[:width])
+        self.key_value = kernels.linear(attention.in_proj_weight[width:], attention.in_proj_bias[width:])
+        self.mix_heads = kernels.linear(attention.out_proj.weight, attention.out_proj.bias)
+        self.mlp_norm = source.ln_2.to(kernels.device)
+        # QuickGELU(h) = SiLU(1.702 h) / 1.702: one fused operation, with both factors moved into the matmuls.
+        quick = isinstance(source.mlp.gelu, QuickGELU)
+        slope = QUICK_GELU_SLOPE if quick else 1.0
+        self.expand = kernels.linear(expand.weight, expand.bias * slope, "swish" if quick else "gelu", gain=slope)
+        self.contract = kernels.linear(contract.weight, contract.bias, gain=1 / slope)
+
+    def __call__(self, x: Tensor, mask: Tensor | None = None, keep: Tensor | None = None) -> Tensor:
+        """N x T x W -> N x T x W, or only the tokens at the indices `keep`. `mask` is added to the T x T scores."""
+        normed = self.attention_norm(x).to(self.dtype)
+        key, value = self.key_value(normed).chunk(2, dim=-1)
+        if keep is not None:
+            x, normed, mask = x[:, keep], normed[:, keep], None if mask is None else mask[keep]
+        query, key, value = (
+            t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in (self.query(normed), key, value)
+        )
+        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        x = x + self.mix_heads(attended.transpose(1, 2).flatten(2))
+        return x + self.contract(self.expand(self.mlp_norm(x)))
+
+
+class Transformer:
+    """The blocks, the final norm and the projection, computed for the pooled tokens only where that is exact."""
+
+    def __init__(self, source: Any, final_norm: nn.Module, projection: Tensor, kernels: Kernels) -> None:
+        self.dtype = kernels.dtype
+        self.blocks = [Block(block, kernels) for block in source.resblocks]
+        self.final_norm = final_norm.to(kernels.device)
+        self.projection = projection.to(kernels.device)
+
+    @staticmethod
+    def fits(source: Any) -> bool:
+        """Exact types only: a subclass or an added layer may compute anything."""
+        return type(source) is OpenClipTransformer and all(
+            type(block) is ResidualAttentionBlock
+            and type(block.ln_1) is type(block.ln_2) is LayerNorm
+            and type(block.ls_1) is type(block.ls_2) is nn.Identity
+            and (type(act := block.mlp.gelu) is QuickGELU or (type(act) is nn.GELU and act.approximate == "none"))
+            for block in source.resblocks
+        )
+
+    def __call__(self, x: Tensor, pooled: Tensor, visible: Tensor | None = None) -> Tensor:
+        """N x T x W -> N x len(pooled) x D. Token i attends to token j where `visible[i, j]`; by default to all."""
+        mask = None if visible is None else torch.where(visible, 0.0, -torch.inf).to(self.dtype)
+        for block in self.blocks[:-1]:
+            x = block(x, mask)
+        return self.final_norm(self.blocks[-1](x, mask, keep=pooled)) @ self.projection

@@ -1,0 +1,101 @@
+"""What a backbone's name means. Imports no torch, so a precompute with nothing new never loads it."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from clipviz.errors import ClipvizError
+
+PAPER_BACKBONES = ("ViT-B-32", "RN50", "RN101", "ViT-B-16", "ViT-L-14")  # fastest first
+OPENAI_MODELS = (*PAPER_BACKBONES, "RN50x4", "RN50x16", "RN50x64", "ViT-L-14-336")
+
+HUB_PREFIX = "hf-hub:"
+FOLDER_PREFIX = "local-dir:"
+FOLDER_CONFIG = "open_clip_config.json"
+FOLDER_CHECKPOINT_SUFFIXES = {".safetensors", ".bin", ".pth"}
+FOLDER_SETTINGS_SUFFIXES = {".json", ".model", ".txt", ".tiktoken"}  # the architecture and the tokenizer
+CHECKPOINT_SUFFIXES = {*FOLDER_CHECKPOINT_SUFFIXES, ".pt", ".ckpt", ".npz"}
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str  # for display; holds no directory
+    spec: str  # parse_weights accepts it again
+    identity: str  # changes when the weights would; holds no path
+
+
+def parse_weights(text: str) -> Weights:
+    """Read an OpenAI model's name, `MODEL:TAG`, `MODEL:FILE`, `hf-hub:REPO` or `local-dir:FOLDER`.
+
+    Whether open_clip knows MODEL and TAG is found out when the backbone is loaded.
+    """
+    text = text.strip()
+    model, colon, source = text.partition(":")
+    if colon and not (model and source):
+        raise ClipvizError(f"The backbone {text!r} needs a name on both sides of the colon.")
+    if text.startswith(HUB_PREFIX):
+        return Weights(source, text, text)
+    if text.startswith(FOLDER_PREFIX):
+        return _folder_weights(Path(source).expanduser().resolve())
+
+    model = model.replace("/", "-")  # OpenAI writes ViT-B/32
+    path = Path(source).expanduser()
+    if path.suffix in CHECKPOINT_SUFFIXES or path.name != source or path.is_file():
+        return _file_weights(model, path.absolute())
+
+    tag = source.lower().replace("-", "_")  # as open_clip reads tags
+    architecture = model.removesuffix("-quickgelu")
+    if architecture in OPENAI_MODELS and tag in ("", "openai"):
+        spec = f"{architecture}-quickgelu:openai"
+        return Weights(architecture, spec, spec)
+    if not tag:
+        raise ClipvizError(
+            f"Unknown backbone {text!r}. Use one of OpenAI's models ({', '.join(OPENAI_MODELS)}), "
+            "MODEL:TAG, MODEL:FILE, hf-hub:REPO or local-dir:FOLDER."
+        )
+    spec = f"{model}:{tag}"
+    return Weights(spec, spec, spec)
+
+
+def open_clip_arguments(weights: Weights) -> tuple[str, str | None]:
+    """The `model_name` and `pretrained` that open_clip takes for these weights."""
+    if weights.spec.startswith((HUB_PREFIX, FOLDER_PREFIX)):
+        return weights.spec, None
+    model, _, source = weights.spec.partition(":")
+    return model.removesuffix("-gelu"), source
+
+
+def _file_weights(model: str, file: Path) -> Weights:
+    if not file.is_file():
+        raise ClipvizError(f"The checkpoint for {model} does not exist: {file}")
+    if model in OPENAI_MODELS:
+        # A checkpoint does not record its activation, and the bare name means OpenAI's model everywhere else.
+        logging.getLogger(__name__).warning(
+            f"Running {file.name} with QuickGELU, as OpenAI's {model} does. If it was trained with GELU, "
+            f"name it {model}-gelu:FILE; {model}-quickgelu:FILE confirms QuickGELU."
+        )
+        model += "-quickgelu"
+    return Weights(f"{model}:{file.stem}", f"{model}:{file}", f"{model}:{_content_hash([file])}")
+
+
+def _folder_weights(folder: Path) -> Weights:
+    if not (folder / FOLDER_CONFIG).is_file():
+        raise ClipvizError(f"{folder} is not an open_clip model folder: it has no {FOLDER_CONFIG}.")
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    checkpoints = [file for file in files if file.suffix in FOLDER_CHECKPOINT_SUFFIXES]
+    if not checkpoints:
+        raise ClipvizError(f"{folder} holds no weights: expected a .safetensors, .bin or .pth file.")
+    settings = [file for file in files if file.suffix in FOLDER_SETTINGS_SUFFIXES]
+    return Weights(folder.name, f"{FOLDER_PREFIX}{folder}", FOLDER_PREFIX + _content_hash(checkpoints + settings))
+
+
+def _content_hash(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        try:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        except OSError as error:
+            raise ClipvizError(f"Cannot read {file}: {error.strerror}") from error
+    return digest.hexdigest()[:32]
