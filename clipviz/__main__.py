@@ -1,0 +1,5 @@
+import sys
+
+from clipviz.cli import main
+
+sys.exit(main())

@@ -1,0 +1,79 @@
+"""How well confidence matches accuracy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from clipviz.analysis.predictions import Predictions
+
+DEFAULT_BINS = 10
+_SMOOTH_GRID = 2000
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """One entry a bin. An empty bin has a count of 0 and NaN means."""
+
+    edges: np.ndarray
+    bin_of_image: np.ndarray
+    counts: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return np.nan_to_num(np.abs(self.accuracy - self.confidence))
+
+    @property
+    def mean_gap(self) -> float:
+        return float(self.gaps @ self.counts / self.counts.sum())
+
+
+def reliability(
+    confidence: np.ndarray, correct: np.ndarray, *, bins: int = DEFAULT_BINS, equal_mass: bool = False
+) -> Reliability:
+    """Bins are closed on the left, and the last holds 1.0. Equal confidences always share a bin."""
+    edges = np.arange(bins + 1) / bins
+    if equal_mass:
+        edges = np.quantile(confidence, edges)
+    index = np.searchsorted(edges[1:-1], confidence, side="right")
+    counts = np.bincount(index, minlength=bins)
+    filled = np.where(counts, counts, np.nan)
+    mean_confidence, accuracy = (np.bincount(index, values, bins) / filled for values in (confidence, correct))
+    return Reliability(edges, index, counts, mean_confidence, accuracy)
+
+
+def ece(predictions: Predictions, bins: int = DEFAULT_BINS) -> float:
+    return reliability(predictions.confidence, predictions.correct, bins=bins).mean_gap
+
+
+def smooth_ece(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """Błasiok and Nakkiran's SmoothECE: the smoothed error at the bandwidth that equals that error."""
+    # The residuals and their mirror image on a circle of length 2: a Gaussian on it is the reflected kernel on [0, 1].
+    cells = np.minimum((confidence * _SMOOTH_GRID).astype(int), _SMOOTH_GRID - 1)
+    residuals = np.bincount(cells, correct - confidence, _SMOOTH_GRID) / len(confidence)
+    spectrum = np.fft.rfft(np.concatenate([residuals, residuals[::-1]]))
+    frequencies = np.pi * np.arange(len(spectrum))
+
+    def error(bandwidth: float) -> float:
+        return float(np.abs(np.fft.irfft(spectrum * np.exp(-((frequencies * bandwidth) ** 2) / 2))).sum() / 2)
+
+    low, high = 0.0, 1.0
+    while high - low > 1e-6:
+        middle = (low + high) / 2
+        low, high = (middle, high) if error(middle) > middle else (low, middle)
+    return error(high)
+
+
+def scores(predictions: Predictions, bins: int = DEFAULT_BINS) -> dict[str, float]:
+    """The first four are fractions. MCE is the largest gap of any bin, unweighted; Brier sums over classes."""
+    confidence, correct = predictions.confidence, predictions.correct
+    equal_width = reliability(confidence, correct, bins=bins)
+    return {
+        "ECE": equal_width.mean_gap,
+        "ACE": reliability(confidence, correct, bins=bins, equal_mass=True).mean_gap,
+        "MCE": float(equal_width.gaps.max()),
+        "Smooth ECE": smooth_ece(confidence, correct),
+        "NLL": float(-predictions.true_log_probability.mean()),
+        "Brier": float((predictions.squared_norm - 2 * np.exp(predictions.true_log_probability) + 1).mean()),
+    }

@@ -1,0 +1,120 @@
+"""What every classifier gives: a summary of its logits for each image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clipviz.analysis.normalization import chunks
+from clipviz.errors import ClipvizError
+
+TOP = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One classifier's answers. Each array has an entry for each of `rows`; classes are the study's ids."""
+
+    name: str
+    fingerprint: str  # of the study's images and labels
+    rows: np.ndarray
+    classes: np.ndarray  # the candidates, ascending
+    labels: np.ndarray
+    top_classes: np.ndarray  # N x min(TOP, C); a tie goes to the lower id
+    top_probabilities: np.ndarray
+    true_rank: np.ndarray  # 0 where the first guess is right
+    true_log_probability: np.ndarray
+    entropy: np.ndarray
+    squared_norm: np.ndarray  # of the probability vector, for the Brier score
+    logits: Callable[[np.ndarray], np.ndarray]  # study rows -> N x C over `classes`
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.top_classes[:, 0]
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.top_probabilities[:, 0]
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.mean())
+
+    def top_k_accuracy(self, k: int) -> float:
+        return float((self.true_rank < k).mean())
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    # The floor keeps denormal numbers, which are slow, out of later products.
+    weights = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), -60))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    return weights
+
+
+def top_columns(scores: np.ndarray, k: int) -> np.ndarray:
+    """N x min(k, C), best first. Repeated argmax breaks ties by position and beats a sort for small k."""
+    remaining, everyone = scores.copy(), np.arange(len(scores))
+    top = np.empty((len(scores), min(k, scores.shape[1])), np.intp)
+    for place in range(top.shape[1]):
+        top[:, place] = remaining.argmax(axis=1)
+        remaining[everyone, top[:, place]] = -np.inf
+    return top
+
+
+def summarize(
+    name: str,
+    logits: Callable[[np.ndarray], np.ndarray],
+    *,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    classes: np.ndarray,
+    fingerprint: str = "",
+) -> Predictions:
+    """Score `rows` in chunks, so that the full logits never exist at once."""
+    if not len(rows):
+        raise ClipvizError("There are no images to score.")
+    columns = np.searchsorted(classes, labels)
+    parts = [_summarize(logits(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(len(classes), 512))]
+    top, probabilities, rank, true_log_probability, entropy, squared_norm = map(
+        np.concatenate, zip(*parts, strict=True)
+    )
+    return Predictions(
+        name, fingerprint, rows, classes, labels, classes[top], probabilities.astype(np.float64), rank,
+        true_log_probability.astype(np.float64), entropy, squared_norm.astype(np.float64), logits,
+    )  # fmt: skip
+
+
+def _summarize(logits: np.ndarray, true_columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    top = top_columns(logits, TOP)
+    true_column = true_columns[:, None]
+    true_logit = np.take_along_axis(logits, true_column, 1)
+    ahead = np.where(np.arange(logits.shape[1]) < true_column, logits >= true_logit, logits > true_logit)
+    log_probabilities = log_softmax(logits)
+    probabilities = np.exp(log_probabilities)
+    return (
+        top,
+        np.take_along_axis(probabilities, top, 1),
+        ahead.sum(axis=1),
+        np.take_along_axis(log_probabilities, true_column, 1)[:, 0],
+        -np.einsum("nc,nc->n", probabilities, log_probabilities),
+        np.einsum("nc,nc->n", probabilities, probabilities),
+    )
+
+
+def check_comparable(members: Sequence[Predictions]) -> None:
+    first = members[0]
+    for other in members[1:]:
+        if other.fingerprint != first.fingerprint or not np.array_equal(other.rows, first.rows):
+            raise ClipvizError(f"{first.name} and {other.name} were scored on different images.")
+        if not np.array_equal(other.classes, first.classes):
+            raise ClipvizError(f"{first.name} and {other.name} chose among different classes.")

@@ -1,0 +1,82 @@
+"""The tables that pages and `clipviz report` share. Rates are in percent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from clipviz.analysis import calibration, statistics
+from clipviz.analysis.agreement import Agreement
+from clipviz.analysis.normalization import NORMALIZATIONS, is_unit_length
+from clipviz.analysis.predictions import Predictions
+from clipviz.analysis.study import Study
+
+ORACLE = "oracle"
+_FRACTIONS = ("ECE", "ACE", "MCE", "Smooth ECE")
+
+
+def accuracy_table(agreement: Agreement) -> pd.DataFrame:
+    """A row for each member, then the oracle's."""
+    unique_wins, guesses = agreement.unique_wins(), len(agreement.names)
+    rows = [
+        {
+            **_accuracies(name, member.correct, member.labels),
+            "top_b_accuracy": 100 * member.top_k_accuracy(guesses),
+            "unique_wins": unique_wins[name],
+        }
+        for name, member in agreement.members.items()
+    ]
+    table = pd.DataFrame([*rows, _accuracies(ORACLE, agreement.oracle, agreement.labels)])
+    return table.astype({"unique_wins": "Int64"})
+
+
+def calibration_scores(predictions: Predictions, bins: int = calibration.DEFAULT_BINS) -> dict[str, float]:
+    scores = calibration.scores(predictions, bins)
+    return {name: 100 * value if name in _FRACTIONS else value for name, value in scores.items()}
+
+
+def confidence_scale(study: Study, backbone: str, normalization: str) -> str:
+    """What default confidences under this normalization rest on."""
+    if is_unit_length(normalization):
+        return "checkpoint"
+    fitted = study.temperature(backbone, normalization)
+    natural = fitted is None or fitted.value == study.natural_temperature(backbone, normalization)
+    return "mean lengths" if natural else "fitted temperature"
+
+
+def report(study: Study, backbones: Sequence[str] = (), normalizations: Sequence[str] = NORMALIZATIONS) -> pd.DataFrame:
+    """The paper's Table 1 in long form, with intervals and calibration."""
+    tables = []
+    for normalization in normalizations:
+        members = [study.predictions(name, normalization) for name in dict.fromkeys(backbones or study.backbones)]
+        scores = pd.DataFrame([calibration_scores(member) for member in members])
+        scores.columns = scores.columns.str.lower().str.replace(" ", "_")
+        scores["confidence_scale"] = [confidence_scale(study, member.name, normalization) for member in members]
+        table = accuracy_table(Agreement(members)).join(scores)
+        table.insert(1, "normalization", normalization)
+        tables.append(table)
+    return pd.concat(tables, ignore_index=True)
+
+
+def class_table(agreement: Agreement) -> pd.DataFrame:
+    """Accuracy by class id, with `n`, `oracle` and `gap` (oracle less the best overall member), widest gap first."""
+    classes, oracle, counts = statistics.class_accuracies(agreement.oracle, agreement.labels)
+    members = {name: 100 * statistics.class_accuracies(m.correct, m.labels)[1] for name, m in agreement.members.items()}
+    gap = 100 * oracle - members[agreement.best.name]
+    table = pd.DataFrame({"n": counts, **members, ORACLE: 100 * oracle, "gap": gap}, index=classes)
+    return table.sort_values("gap", ascending=False, kind="stable")
+
+
+def _accuracies(name: str, correct: np.ndarray, labels: np.ndarray) -> dict[str, object]:
+    row: dict[str, object] = {"backbone": name, "n": len(correct)}
+    estimates = {
+        "accuracy": statistics.accuracy(correct),
+        "mean_class_accuracy": statistics.mean_class_accuracy(correct, labels),
+    }
+    for column, estimate in estimates.items():
+        row |= {
+            column: 100 * estimate.value,
+            f"{column}_low": 100 * estimate.low,
+            f"{column}_high": 100 * estimate.high,
+        }
+    return row

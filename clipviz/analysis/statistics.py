@@ -1,0 +1,67 @@
+"""95% intervals, and the paired test of two classifiers."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from clipviz.analysis.predictions import Predictions, check_comparable
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    gain: Estimate
+    rescued: np.ndarray  # for each image: the baseline is wrong and the candidate right
+    broken: np.ndarray
+    p_value: float
+
+
+def wilson(share: np.ndarray | float, count: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    centre = share + _Z**2 / (2 * count)
+    half = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    shrink = 1 + _Z**2 / count
+    return np.clip((centre - half) / shrink, 0, share), np.clip((centre + half) / shrink, share, 1)
+
+
+def accuracy(correct: np.ndarray) -> Estimate:
+    return _estimate(float(correct.mean()), len(correct))
+
+
+def class_accuracies(correct: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The classes that have images, each one's accuracy, and each one's image count."""
+    counts = np.bincount(labels)
+    present = np.flatnonzero(counts)
+    return present, np.bincount(labels, correct)[present] / counts[present], counts[present]
+
+
+def mean_class_accuracy(correct: np.ndarray, labels: np.ndarray) -> Estimate:
+    """The interval is Wilson's at the effective sample size, which small classes pull below N."""
+    _, shares, counts = class_accuracies(correct, labels)
+    return _estimate(float(shares.mean()), len(counts) ** 2 / float((1 / counts).sum()))
+
+
+def compare(candidate: Predictions, baseline: Predictions) -> Comparison:
+    """The gain in accuracy with Agresti and Min's paired interval, and McNemar's exact test."""
+    from scipy.special import bdtr  # slow to import, and most pages do not need it
+
+    check_comparable([candidate, baseline])
+    rescued, broken = candidate.correct & ~baseline.correct, baseline.correct & ~candidate.correct
+    wins, losses, count = int(rescued.sum()), int(broken.sum()), len(rescued) + 2
+    centre = (wins - losses) / count
+    half = _Z * float(np.sqrt((wins + losses + 1) - (wins - losses) ** 2 / count)) / count
+    gain = Estimate((wins - losses) / len(rescued), max(centre - half, -1), min(centre + half, 1))
+    return Comparison(gain, rescued, broken, min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))))
+
+
+def _estimate(share: float, count: float) -> Estimate:
+    low, high = wilson(share, count)
+    return Estimate(share, float(low), float(high))

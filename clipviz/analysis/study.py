@@ -1,0 +1,198 @@
+"""One dataset with its backbones: what pages, commands and notebooks all read."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from clipviz.analysis.normalization import (
+    DEFAULT_NORMALIZATION,
+    Head,
+    class_features,
+    is_unit_length,
+    lengths,
+    zero_shot_head,
+)
+from clipviz.analysis.predictions import Predictions, summarize
+from clipviz.analysis.temperature import Temperature, fit_temperature, rows_for_fitting
+from clipviz.data.images import content_key
+from clipviz.data.splits import split_named
+from clipviz.errors import ClipvizError
+from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
+from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord
+
+Scaling = Literal["default", "checkpoint", "fitted"]
+_OWN_COLUMNS = ("path", "class_id", "key")
+
+
+class Study:
+    """Rows are positions in `samples`. Results are computed on first use and kept."""
+
+    def __init__(self, dataset: StoredDataset, *, split: str = "split") -> None:
+        self.dataset = dataset
+        self.name = dataset.name
+        self.manifest, self.samples = dataset.read()
+        self.classes = self.manifest.classes
+        self.templates = self.manifest.prompt_sets[DEFAULT_PROMPTS]
+        self.labels: np.ndarray = self.samples["class_id"].to_numpy(np.intp)
+        self.keys: list[str] = self.samples["key"].tolist()
+
+        if split != "split" and split not in self.splits:
+            raise ClipvizError(f"{self.name} has no split named {split!r}. It has: {', '.join(self.splits)}.")
+        self.split = split
+        column = self.samples[split]
+        is_test = column.isin([value for value in column.unique() if split_named(value) == "test"])
+        is_test_copy = ~is_test & self.samples["key"].isin(self.samples["key"][is_test])
+        self.test_rows = np.flatnonzero(is_test)
+        self.train_rows = np.flatnonzero(~is_test & ~is_test_copy)
+        self.test_copies = np.flatnonzero(is_test_copy)  # kept out of training
+
+        self._stored: dict[str, StoredBackbone] = {}
+        self.records: dict[str, BackboneRecord] = {}
+        for stored in map(dataset.backbone, self.manifest.backbones):
+            record = stored.record()
+            name = f"{record.name} ({stored.id[:4]})" if record.name in self.records else record.name
+            self._stored[name], self.records[name] = stored, record
+        self.backbones = list(self.records)
+
+        self._images = lru_cache(16)(self._read_images)
+        self._texts = lru_cache(16)(self._read_texts)
+        self._head = lru_cache(128)(self._build_head)
+        self._temperature = lru_cache(128)(self._fit_temperature)
+        self._predictions = lru_cache(64)(self._predict)
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name}: {len(self.labels):,} images, {len(self.classes)} classes, {self.backbones}>"
+
+    @cached_property
+    def splits(self) -> list[str]:
+        """The columns of `samples` that divide it into training and test rows."""
+        named = {c: set(map(split_named, self.samples[c].unique())) for c in self.samples if c not in _OWN_COLUMNS}
+        return [column for column, splits in named.items() if "test" in splits and None not in splits]
+
+    @cached_property
+    def class_labels(self) -> list[str]:
+        """Names to show: a name that two classes share carries the id."""
+        counts = Counter(self.classes)
+        return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(self.classes)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return content_key(f"{self.manifest.samples_file}:{self.split}:{self.classes}".encode())
+
+    def image_features(self, backbone: str) -> np.ndarray:
+        """Raw N x D for every row, read-only."""
+        return self._images(self.known(backbone))
+
+    def text_features(self, backbone: str) -> np.ndarray:
+        """Raw C x T x D, read-only."""
+        return self._texts(self.known(backbone))
+
+    def head(self, backbone: str, normalization: str, classes: Sequence[int] | None = None) -> Head:
+        """The zero-shot classifier at the checkpoint's own logit scale."""
+        return self._head(backbone, normalization, self._candidates(classes))
+
+    def temperature(
+        self, backbone: str, normalization: str, classes: Sequence[int] | None = None
+    ) -> Temperature | None:
+        """Fitted on the training rows, if there are any."""
+        return self._temperature(backbone, normalization, self._candidates(classes))
+
+    def predictions(
+        self,
+        backbone: str,
+        normalization: str = DEFAULT_NORMALIZATION,
+        *,
+        scaling: Scaling = "default",
+        classes: Sequence[int] | None = None,
+    ) -> Predictions:
+        """Zero-shot predictions on the test rows; with `classes`, on those classes' rows and among them alone.
+
+        By default confidence uses the checkpoint's scale under L2 and DN+L2, and a fitted temperature under UN and DN,
+        where that scale saturates.
+        """
+        candidates = self._candidates(classes)
+        temperature = 1.0
+        if scaling == "fitted" or (scaling == "default" and not is_unit_length(normalization)):
+            fitted = self._temperature(backbone, normalization, candidates)
+            if fitted is None and scaling == "fitted":
+                raise ClipvizError(f"{self.name} has no training rows to fit a temperature on.")
+            temperature = fitted.value if fitted else self.natural_temperature(backbone, normalization)
+        return self._predictions(backbone, normalization, temperature, candidates)
+
+    def natural_temperature(self, backbone: str, normalization: str) -> float:
+        """The product of the mean lengths, which puts raw dot products on the scale of cosines without labels."""
+        if is_unit_length(normalization):
+            return 1.0
+        images = self.image_features(backbone)[rows_for_fitting(self._unlabelled_rows, 4096)]
+        return float(lengths(images).mean() * lengths(class_features(self.text_features(backbone), False)).mean())
+
+    def thumbnails(self, rows: Sequence[int] | np.ndarray) -> list[bytes | None]:
+        return self.dataset.thumbnails.get([self.keys[row] for row in rows])
+
+    def original(self, row: int) -> bytes | None:
+        """The source file, if it is still there and unchanged."""
+        if not self.manifest.image_root or self.manifest.imported:
+            return None
+        file = Path(self.manifest.image_root, self.samples["path"].iat[row])
+        content = file.read_bytes() if file.is_file() else b""
+        return content if content_key(content) == self.keys[row] else None
+
+    def known(self, backbone: str) -> str:
+        if backbone not in self.records:
+            raise ClipvizError(f"{self.name} has no backbone {backbone!r}. It has: {', '.join(self.backbones)}.")
+        return backbone
+
+    @property
+    def _unlabelled_rows(self) -> np.ndarray:
+        """Where means of the image features come from."""
+        return self.train_rows if len(self.train_rows) else self.test_rows
+
+    def _candidates(self, classes: Sequence[int] | None) -> tuple[int, ...]:
+        if classes is None:
+            return tuple(range(len(self.classes)))
+        if not len(classes) or not set(classes) <= set(range(len(self.classes))):
+            raise ClipvizError(f"Classes must be one or more ids from 0 to {len(self.classes) - 1}.")
+        return tuple(sorted(set(classes)))
+
+    def _among(self, rows: np.ndarray, classes: tuple[int, ...]) -> np.ndarray:
+        return rows[np.isin(self.labels[rows], classes)]
+
+    def _read_images(self, backbone: str) -> np.ndarray:
+        return _read_only(self._stored[backbone].images.get(self.keys))
+
+    def _read_texts(self, backbone: str) -> np.ndarray:
+        vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.classes, self.templates)])
+        return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))
+
+    def _build_head(self, backbone: str, normalization: str, classes: tuple[int, ...]) -> Head:
+        texts, images = self.text_features(backbone)[list(classes)], self.image_features(backbone)
+        return zero_shot_head(texts, images, self._unlabelled_rows, normalization, self.records[backbone].logit_scale)
+
+    def _fit_temperature(self, backbone: str, normalization: str, classes: tuple[int, ...]) -> Temperature | None:
+        rows = rows_for_fitting(self._among(self.train_rows, classes), max(len(classes), 512))
+        if not len(rows):
+            return None
+        logits = self._head(backbone, normalization, classes).logits(self.image_features(backbone)[rows])
+        around = self.natural_temperature(backbone, normalization)
+        return fit_temperature(logits, np.searchsorted(classes, self.labels[rows]), around=around)
+
+    def _predict(self, backbone: str, normalization: str, temperature: float, classes: tuple[int, ...]) -> Predictions:
+        head = self._head(backbone, normalization, classes).rescaled(1 / temperature)
+        images, rows = self.image_features(backbone), self._among(self.test_rows, classes)
+        return summarize(
+            backbone,
+            lambda some: head.logits(images[some]),
+            rows=rows,
+            labels=self.labels[rows],
+            classes=np.array(classes),
+            fingerprint=self.fingerprint,
+        )
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,40 @@
+"""`clipviz report`."""
+
+import argparse
+
+import clipviz
+from clipviz.analysis.normalization import NORMALIZATIONS
+from clipviz.analysis.report import report
+from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, remark
+
+_SHOWN = {
+    "backbone": "backbone",
+    "normalization": "norm",
+    "accuracy": "accuracy",
+    "interval": "95% interval",
+    "mean_class_accuracy": "class mean",
+    "ece": "ECE",
+    "confidence_scale": "confidence from",
+}
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "report", _report)
+    parser.add_argument("name", help="a cached dataset")
+    parser.add_argument("--backbone", action="append", default=[], help="repeatable (default: all)")
+    parser.add_argument("--normalization", action="append", choices=NORMALIZATIONS, help="repeatable (default: all)")
+    parser.add_argument("--split-column", default="split", metavar="C", help="another split that the dataset holds")
+    add_json_option(parser)
+
+
+def _report(options: argparse.Namespace) -> None:
+    """Accuracy and calibration of each backbone and the oracle under each normalization."""
+    study = clipviz.open(options.name, split=options.split_column)
+    table = report(study, options.backbone, options.normalization or NORMALIZATIONS)
+    if options.json:
+        print_json(table)
+        return
+    remark(f"{study.name}: {len(study.test_rows):,} test images, {len(study.classes):,} classes, in percent.")
+    remark(f"Prompts: {' | '.join(study.templates)}")
+    table["interval"] = [f"{row.accuracy_low:.1f} to {row.accuracy_high:.1f}" for row in table.itertuples()]
+    print_table(table[list(_SHOWN)].rename(columns=_SHOWN))

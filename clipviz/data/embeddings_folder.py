@@ -1,0 +1,163 @@
+"""The plain folder of embeddings that `import` reads and `export --embeddings` writes."""
+
+import json
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from clipviz.data.prompts import check_templates
+from clipviz.data.splits import split_named
+from clipviz.data.tables import read_table, read_text, to_csv
+from clipviz.errors import ClipvizError
+
+
+@dataclass(frozen=True)
+class BackboneEmbeddings:
+    name: str
+    weights: str
+    logit_scale: float
+    images: np.ndarray  # N x D, raw
+    texts: np.ndarray | None  # C x T x D, raw
+    images_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class EmbeddingsFolder:
+    samples: pd.DataFrame  # path, class_id, split, then extra columns
+    classes: list[str]
+    templates: list[str]
+    backbones: list[BackboneEmbeddings]
+
+
+def read_embeddings_folder(folder: Path, split_column: str = "split") -> EmbeddingsFolder:
+    if not folder.is_dir():
+        raise ClipvizError(f"{folder} is not a folder.")
+    classes = _lines(folder / "classes.txt")
+    if "" in classes:
+        raise ClipvizError(f"{folder / 'classes.txt'}, line {classes.index('') + 1}: a class name is empty.")
+    templates = [line for line in _lines(folder / "templates.txt") if line]
+    check_templates(templates)
+    samples = _read_samples(folder / "samples.csv", classes, split_column)
+    shape = len(samples), len(classes), len(templates)
+    backbones = [_read_backbone(folder, stem, entry, *shape) for stem, entry in _read_declarations(folder).items()]
+    return EmbeddingsFolder(samples, classes, templates, backbones)
+
+
+def write_embeddings_folder(folder: Path, content: EmbeddingsFolder) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise ClipvizError(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten.")
+    folder.mkdir(parents=True, exist_ok=True)
+    samples = content.samples.copy()
+    samples.insert(2, "label", np.array(content.classes, object)[samples["class_id"]])
+    declared: dict[str, dict[str, object]] = {}
+    for backbone in content.backbones:
+        stem = re.sub(r"[^\w-]+", "_", backbone.name)
+        while stem.lower() in map(str.lower, declared):
+            stem += "_"
+        declared[stem] = {"weights": backbone.weights, "logit_scale": backbone.logit_scale}
+        if stem != backbone.name:
+            declared[stem]["name"] = backbone.name
+        if backbone.images_per_second:
+            declared[stem]["images_per_second"] = backbone.images_per_second
+        np.save(folder / f"{stem}.npy", backbone.images)
+        if backbone.texts is not None:
+            np.save(folder / f"{stem}.text.npy", backbone.texts)
+    texts = {
+        "samples.csv": to_csv(samples),
+        "classes.txt": "\n".join(content.classes) + "\n",
+        "templates.txt": "\n".join(content.templates) + "\n",
+        "backbones.json": json.dumps(declared, indent=1) + "\n",
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _lines(path: Path) -> list[str]:
+    text = unicodedata.normalize("NFC", read_text(path)).rstrip()
+    if not text:
+        raise ClipvizError(f"{path} is empty.")
+    return [line.strip() for line in text.split("\n")]
+
+
+def _read_samples(path: Path, classes: list[str], split_column: str) -> pd.DataFrame:
+    table = read_table(path, list(dict.fromkeys(["path", "class_id", split_column])))
+    if table.empty:
+        raise ClipvizError(f"{path} lists no images.")
+
+    def refuse(bad: pd.Series, column: str, expected: str) -> None:
+        if bad.any():
+            line = bad.idxmax()
+            raise ClipvizError(f"{path}, line {line}: {column} is {table.at[line, column]!r}, but {expected}.")
+
+    refuse(table["path"] == "", "path", "it must name a file")
+    ids = pd.to_numeric(table["class_id"], errors="coerce")
+    refuse(~ids.isin(range(len(classes))), "class_id", f"classes.txt has ids 0 to {len(classes) - 1}")
+    ids = ids.astype(int)
+    splits = table[split_column].map(split_named)
+    refuse(splits.isna(), split_column, "it must be train, val or test")
+    if not (splits == "test").any():
+        raise ClipvizError(f"{path} has no row whose {split_column} is test, so there is nothing to score.")
+    for column in [name for name in table.columns if name.lower() == "label"]:
+        # A label may be spelled another way, but one that names another class means the ids are out of order.
+        names = pd.Series(np.array(classes, object)[ids], table.index)
+        refuse(
+            table[column].isin(classes) & (table[column] != names), column, "class_id is another line of classes.txt"
+        )
+        del table[column]
+    extra = table.drop(columns=["path", "class_id"]).rename(columns={"key": "source_key"})
+    extra = extra.drop(columns="split") if split_column == "split" else extra.rename(columns={"split": "source_split"})
+    core = pd.DataFrame({"path": table["path"].str.replace("\\", "/"), "class_id": ids, "split": splits})
+    return core.join(extra).reset_index(drop=True)
+
+
+def _read_declarations(folder: Path) -> dict[str, dict]:
+    path = folder / "backbones.json"
+    try:
+        declared = json.loads(read_text(path))
+    except ValueError as error:
+        raise ClipvizError(f"{path} is not valid JSON: {error}.") from None
+    if not (isinstance(declared, dict) and declared and all(isinstance(entry, dict) for entry in declared.values())):
+        raise ClipvizError(f'{path} must map each file stem to {{"weights": ..., "logit_scale": ...}}.')
+    return declared
+
+
+def _read_backbone(
+    folder: Path, stem: str, entry: dict, images: int, classes: int, templates: int
+) -> BackboneEmbeddings:
+    scale, speed = entry.get("logit_scale"), entry.get("images_per_second")
+    if not _is_positive(scale):
+        raise ClipvizError(f"{folder / 'backbones.json'}: {stem} needs a positive logit_scale, such as 100.")
+    vectors = _read_array(folder / f"{stem}.npy", (images,), "a row for each line of samples.csv")
+    text_file = folder / f"{stem}.text.npy"
+    texts = _read_array(text_file, (classes, templates), "classes x templates x D") if text_file.exists() else None
+    if texts is not None and texts.shape[-1] != vectors.shape[-1]:
+        raise ClipvizError(f"{text_file} has {texts.shape[-1]} features, but the images have {vectors.shape[-1]}.")
+    name, weights = str(entry.get("name", stem)), str(entry.get("weights") or "")
+    return BackboneEmbeddings(
+        name, weights, float(entry["logit_scale"]), vectors, texts, speed if _is_positive(speed) else None
+    )
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf
+
+
+def _read_array(path: Path, leading: tuple[int, ...], meaning: str) -> np.ndarray:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")  # refuses pickled objects
+    except FileNotFoundError:
+        raise ClipvizError(f"{path} does not exist.") from None
+    except ValueError:
+        raise ClipvizError(f"{path} is not a whole .npy array of numbers.") from None
+    if array.dtype.kind != "f" or array.shape[:-1] != leading:
+        expected = " x ".join([*map(str, leading), "D"])
+        raise ClipvizError(f"{path} holds {array.dtype} of shape {array.shape}; expected {expected} floats: {meaning}.")
+    usable = np.isfinite(array).all(-1) & array.any(-1)
+    if not usable.all():
+        raise ClipvizError(f"{path}: embedding {np.argwhere(~usable)[0].tolist()} is all zeros or not finite.")
+    return np.asarray(array, np.float16 if array.dtype.itemsize == 2 else np.float32)

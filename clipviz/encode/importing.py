@@ -1,0 +1,111 @@
+"""Bring embeddings that were computed elsewhere into the cache."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from clipviz.data.embeddings_folder import BackboneEmbeddings, EmbeddingsFolder, read_embeddings_folder
+from clipviz.data.images import UnreadableImage, content_key, decode, thumbnail
+from clipviz.encode import passes
+from clipviz.encode.outcome import Outcome
+from clipviz.encode.passes import Progress, no_progress
+from clipviz.encode.pixels import THREADS
+from clipviz.encode.weights import parse_weights
+from clipviz.errors import ClipvizError
+from clipviz.store import catalog
+from clipviz.store.dataset import StoredDataset, keyed_prompts
+from clipviz.store.records import DEFAULT_PROMPTS, IMPORTED, BackboneRecord, Manifest
+from clipviz.store.shards import Thumbnails
+
+
+def import_embeddings(
+    folder: str | Path,
+    *,
+    name: str | None = None,
+    images: str | Path | None = None,
+    split_column: str = "split",
+    replace_existing: bool = False,
+    progress: Progress = no_progress,
+) -> Outcome:
+    """Import an embeddings folder. `images` is the folder that its paths start from, for thumbnails."""
+    folder = Path(folder).expanduser().resolve()
+    content = read_embeddings_folder(folder, split_column)
+    dataset = catalog.writable(name or folder.name)
+    image_root = Path(images).expanduser().resolve() if images else None
+    paths = content.samples["path"].tolist()
+    if image_root and not any((image_root / path).is_file() for path in paths):
+        raise ClipvizError(f"None of the images is under {image_root}. The first would be {image_root / paths[0]}.")
+    # The files may be absent, so an image is known by its embeddings.
+    keys = [content_key(b"".join(b.images[row].tobytes() for b in content.backbones)) for row in range(len(paths))]
+    manifest = Manifest(content.classes, {DEFAULT_PROMPTS: content.templates}, source=str(folder), imported=True)
+    outcome = Outcome(dataset.name, len(keys), notes=manifest.notes)
+
+    with dataset.writing():
+        if dataset.exists() and not replace_existing:
+            earlier, _ = dataset.read()
+            if not earlier.imported or earlier.source != manifest.source:
+                raise catalog.NameTaken(dataset.name, earlier)
+        for backbone in content.backbones:
+            manifest.backbones.append(_store(dataset, content, backbone, keys, progress))
+            outcome.encoded[backbone.name] = len(keys)
+            if np.allclose(np.linalg.norm(backbone.images[:1000].astype(np.float32), axis=1), 1, atol=0.01):
+                manifest.notes.append(f"{backbone.name}'s image embeddings have unit length, so UN and DN are not raw.")
+        if image_root:
+            manifest.image_root = str(image_root)
+            files = {key: image_root / path for key, path in zip(keys, paths, strict=True)}
+            if lacking := _make_thumbnails(dataset.thumbnails, files, progress):
+                outcome.notes = [*manifest.notes, f"{len(lacking):,} images have no picture, such as {lacking[0]}."]
+        dataset.publish(manifest, content.samples.assign(key=keys))
+    return outcome
+
+
+def _store(
+    dataset: StoredDataset, content: EmbeddingsFolder, backbone: BackboneEmbeddings, keys: list[str], progress: Progress
+) -> str:
+    identity = hashlib.sha256(f"{backbone.name}:{backbone.weights}:{backbone.logit_scale}".encode())
+    identity.update(b"" if backbone.texts is None else backbone.texts.tobytes())
+    stored = dataset.backbone_for(identity.hexdigest(), IMPORTED)
+    model = backbone.weights or backbone.name
+    family = "ResNet" if model.startswith("RN") else "ViT" if "ViT" in model else ""
+    record = BackboneRecord(
+        backbone.name, backbone.weights, backbone.logit_scale, family, IMPORTED, str(backbone.images.dtype)
+    )
+    record.images_per_second = backbone.images_per_second
+    stored.save(record)
+    prompts = keyed_prompts(content.classes, content.templates)
+    if backbone.texts is not None:
+        vectors = backbone.texts.reshape(len(prompts), -1)
+        stored.texts.add({key: vector for (key, _), vector in zip(prompts, vectors, strict=True)})
+    elif stored.texts.missing(key for key, _ in prompts):
+        if not backbone.weights:
+            raise ClipvizError(f"{backbone.name} has no .text.npy file, and backbones.json declares no weights for it.")
+        progress(f"Loading {backbone.name}", 0, 0)
+        passes.embed_prompts(passes.load(parse_weights(backbone.weights), "auto"), stored, dict(prompts), progress)
+    if (features := stored.texts.get([prompts[0][0]]).shape[1]) != backbone.images.shape[1]:
+        raise ClipvizError(
+            f"{backbone.weights} gives {features} features, but {backbone.name}'s images have {backbone.images.shape[1]}."
+        )
+    rows = {key: row for row, key in enumerate(keys)}
+    stored.images.add({key: backbone.images[rows[key]] for key in stored.images.missing(keys)})
+    return stored.id
+
+
+def _make_thumbnails(thumbnails: Thumbnails, files: dict[str, Path], progress: Progress) -> list[Path]:
+    """Returns the files that gave none."""
+
+    def picture(key: str) -> bytes | None:
+        try:
+            return thumbnail(decode(files[key].read_bytes()))
+        except (OSError, UnreadableImage):
+            return None
+
+    keys = thumbnails.missing(files)
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, len(keys), thumbnails.capacity):
+            progress("Thumbnails", start, len(keys))
+            part = keys[start : start + thumbnails.capacity]
+            thumbnails.add({key: made for key, made in zip(part, pool.map(picture, part), strict=True) if made})
+            progress("Thumbnails", start + len(part), len(keys))
+    return [files[key] for key in thumbnails.missing(files)]

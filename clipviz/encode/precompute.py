@@ -1,0 +1,185 @@
+"""Bring a dataset's cache up to date with its source, computing only what is new."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+import pandas as pd
+
+from clipviz.data.folders import Source, read_class_folders
+from clipviz.data.prompts import DEFAULT_TEMPLATE, check_templates
+from clipviz.data.splits import DEFAULT_TEST_FRACTION, draw_split
+from clipviz.encode import passes
+from clipviz.encode.outcome import Outcome
+from clipviz.encode.passes import BackboneFailed, Precision, Progress, no_progress
+from clipviz.encode.pixels import Pixels, hash_files, open_pixels
+from clipviz.encode.weights import PAPER_BACKBONES, Weights, parse_weights
+from clipviz.errors import ClipvizError
+from clipviz.store import catalog
+from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
+from clipviz.store.records import DEFAULT_PROMPTS, Manifest
+
+
+def precompute(
+    source: str | Path,
+    *,
+    name: str | None = None,
+    backbones: Sequence[str] = (),
+    templates: Sequence[str] = (),
+    precision: Precision | None = None,
+    test_fraction: float | None = None,
+    seed: int | None = None,
+    replace_existing: bool = False,
+    progress: Progress = no_progress,
+) -> Outcome:
+    """Embed the class folders under `source`. Settings left out stay as the dataset had them."""
+    check_templates(templates)
+    if test_fraction is not None and not 0 < test_fraction <= 1:
+        raise ClipvizError(f"--test-fraction must be above 0 and at most 1, not {test_fraction}.")
+    found = read_class_folders(Path(source).expanduser().resolve())
+    if "split" in found.samples and test_fraction is not None:
+        raise ClipvizError(f"{found.root} has its own test split, so --test-fraction does not apply.")
+    dataset = catalog.writable(name or found.root.name)
+    keys, unopened = hash_files(found.root, found.samples["path"].tolist())
+    samples = found.samples.assign(key=found.samples["path"].map(keys)).dropna(subset="key")
+
+    with dataset.writing():
+        earlier, earlier_samples = _earlier_state(dataset, found, samples, replace_existing)
+        manifest = replace(
+            earlier,
+            classes=found.classes,
+            prompt_sets=earlier.prompt_sets | ({DEFAULT_PROMPTS: list(dict.fromkeys(templates))} if templates else {}),
+            source=str(found.root),
+            image_root=str(found.root),
+            precision=precision or earlier.precision,
+            test_fraction=None
+            if "split" in samples
+            else test_fraction or earlier.test_fraction or DEFAULT_TEST_FRACTION,
+            seed=earlier.seed if seed is None else seed,
+            skipped=[{"path": path, "reason": reason} for path, reason in (found.skipped | unopened).items()],
+            notes=found.notes,
+        )
+        same_draw = (manifest.test_fraction, manifest.seed) == (earlier.test_fraction, earlier.seed)
+        files = {key: found.root / path for path, key in zip(samples["path"], samples["key"], strict=True)}
+        with open_pixels(files, dataset.thumbnails, dataset.folder) as pixels:
+            pixels.unreadable.update({e["key"]: e["reason"] for e in earlier.skipped if e.get("key") in files})
+            placed = _placed(earlier_samples, samples) if same_draw else {}
+            run = _Run(dataset, manifest, samples, placed, pixels, progress)
+            return run.update(backbones or ([] if earlier.wanted_weights else PAPER_BACKBONES), retry=not backbones)
+
+
+def _earlier_state(
+    dataset: StoredDataset, found: Source, samples: pd.DataFrame, replace_existing: bool
+) -> tuple[Manifest, pd.DataFrame]:
+    if replace_existing or not dataset.exists():
+        return Manifest(found.classes, {DEFAULT_PROMPTS: [DEFAULT_TEMPLATE]}), samples.iloc[:0].assign(split="")
+    manifest, earlier = dataset.read()
+    moved = earlier["key"].isin(samples["key"]).mean() > 0.5 and not (
+        manifest.source and Path(manifest.source).exists()
+    )
+    if manifest.imported or not (manifest.source == str(found.root) or moved):
+        raise catalog.NameTaken(dataset.name, manifest)
+    return manifest, earlier
+
+
+def _placed(earlier: pd.DataFrame, samples: pd.DataFrame) -> dict[str, str]:
+    """Key -> the split that the image already has, whether it was since renamed or edited."""
+    edited = samples[["path", "key"]].merge(earlier[["path", "split"]], on="path")
+    both = pd.concat([edited, earlier])
+    return dict(zip(both["key"], both["split"], strict=True))
+
+
+@dataclass
+class _Run:
+    dataset: StoredDataset
+    manifest: Manifest
+    samples: pd.DataFrame
+    placed: dict[str, str]
+    pixels: Pixels
+    progress: Progress
+
+    def update(self, asked: Sequence[str], *, retry: bool) -> Outcome:
+        """`retry` keeps a backbone that fails on the list for the next run; a mistyped name should not stay there."""
+        outcome = Outcome(self.dataset.name, notes=self.manifest.notes)
+        listed = self._listed()
+        wanted = self._parse([*self.manifest.wanted_weights, *asked], outcome)
+        before = set(self.manifest.wanted_weights)
+        self.manifest.wanted_weights = [*dict.fromkeys([*self.manifest.wanted_weights, *(w.spec for w in wanted)])]
+        # Listed backbones go first, and publishing waits for them, so that none drops out of sight meanwhile.
+        wanted.sort(key=lambda weights: weights.spec not in listed)
+        finished: dict[str, StoredBackbone] = {}
+        specs = {weights.spec for weights in wanted}
+        for spec, stored in listed.items():
+            if spec not in specs and self._covers(stored):  # its weights are gone, but nothing needs them
+                finished[stored.id] = stored
+                outcome.failed.pop(spec, None)
+        for position, weights in enumerate(wanted, 1):
+            try:
+                stored, outcome.encoded[weights.name] = self._complete(weights, keep=position < len(wanted))
+                finished[stored.id] = stored
+            except BackboneFailed as error:
+                outcome.failed[weights.name] = str(error)
+                if not (retry or weights.spec in before):
+                    self.manifest.wanted_weights.remove(weights.spec)
+            if finished and not any(later.spec in listed for later in wanted[position:]) and position < len(wanted):
+                self._publish(list(finished), outcome)
+        if finished:
+            self._publish(list(finished), outcome)
+        return outcome
+
+    def _listed(self) -> dict[str, StoredBackbone]:
+        backbones = map(self.dataset.backbone, self.manifest.backbones)
+        return {stored.record().weights: stored for stored in backbones if stored.has_record()}
+
+    def _parse(self, specs: Sequence[str], outcome: Outcome) -> list[Weights]:
+        by_identity = {}
+        for spec in dict.fromkeys(specs):
+            try:
+                weights = parse_weights(spec)
+                by_identity[weights.identity] = weights
+            except ClipvizError as error:
+                outcome.failed[spec] = str(error)
+        return list(by_identity.values())
+
+    @cached_property
+    def _prompts(self) -> dict[str, str]:
+        sets = self.manifest.prompt_sets.values()
+        return dict(pair for templates in sets for pair in keyed_prompts(self.manifest.classes, templates))
+
+    def _new_images(self, stored: StoredBackbone) -> list[str]:
+        return [key for key in stored.images.missing(self.pixels.files) if key not in self.pixels.unreadable]
+
+    def _covers(self, stored: StoredBackbone) -> bool:
+        return stored.has_record() and not self._new_images(stored) and not stored.texts.missing(self._prompts)
+
+    def _complete(self, weights: Weights, *, keep: bool) -> tuple[StoredBackbone, int]:
+        precision = cast(Precision, self.manifest.precision)
+        stored = self.dataset.backbone_for(weights.identity, precision)
+        if self._covers(stored):
+            return stored, 0
+        self.progress(f"Loading {weights.name}", 0, 0)
+        backbone = passes.load(weights, precision)
+        stored = passes.attach(backbone, weights, precision, stored)
+        passes.embed_prompts(backbone, stored, self._prompts, self.progress)
+        if keys := self._new_images(stored):
+            passes.embed_images(backbone, stored, self.pixels, keys, keep=keep, progress=self.progress)
+        return stored, sum(key not in self.pixels.unreadable for key in keys)
+
+    def _publish(self, backbone_ids: list[str], outcome: Outcome) -> None:
+        self.pixels.finish_thumbnails()
+        reasons = self.samples["key"].map(self.pixels.unreadable)
+        unreadable = self.samples.assign(reason=reasons).dropna(subset="reason")[["path", "reason", "key"]]
+        samples = self.samples[reasons.isna()]
+        if samples.empty:
+            first = unreadable.iloc[0]
+            raise ClipvizError(f"None of the images could be read. {first['path']}: {first['reason']}.")
+        manifest = replace(
+            self.manifest, backbones=backbone_ids, skipped=self.manifest.skipped + unreadable.to_dict("records")
+        )
+        if manifest.test_fraction:
+            split = draw_split(samples, test_fraction=manifest.test_fraction, seed=manifest.seed, earlier=self.placed)
+            samples = samples.assign(split=split)
+        self.dataset.publish(manifest, samples[["path", "class_id", "split", "key"]])
+        outcome.images, outcome.skipped = len(samples), manifest.skipped

@@ -1,0 +1,25 @@
+"""Where the app, the demo and the user's cache are, in a checkout and when installed."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def app_folder() -> Path:
+    """The folder that holds app.py, pages/ and the demo: inside the package in a wheel, above it in a checkout."""
+    bundled = _PACKAGE / "bundled"
+    return bundled if bundled.is_dir() else _PACKAGE.parent
+
+
+def demo_folder() -> Path:
+    return app_folder() / "cache" / "clipart"
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CLIPVIZ_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    in_checkout = app_folder() == _PACKAGE.parent
+    return app_folder() / "cache" if in_checkout else platformdirs.user_cache_path("clipviz")

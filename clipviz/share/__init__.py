@@ -1,0 +1,1 @@
+"""A study as files that others can use."""

@@ -1,0 +1,42 @@
+"""Datasets by name: the user's cache, and the read-only demo."""
+
+import re
+
+from clipviz.errors import ClipvizError
+from clipviz.paths import cache_folder, demo_folder
+from clipviz.store.dataset import StoredDataset
+from clipviz.store.records import Manifest
+
+_NAME = re.compile(r"\w([\w .+()-]{0,78}[\w)])?")
+
+
+class NameTaken(ClipvizError):
+    def __init__(self, name: str, manifest: Manifest) -> None:
+        super().__init__(
+            f"{name} already holds the dataset made from {manifest.source or 'another source'}. "
+            "Choose another --name, or pass --replace."
+        )
+
+
+def datasets() -> dict[str, StoredDataset]:
+    """The user's datasets, newest first, then the demo."""
+    stored = (StoredDataset(folder) for folder in cache_folder().glob("*/") if folder.name != demo_folder().name)
+    own = sorted((dataset for dataset in stored if dataset.exists()), key=StoredDataset.revision, reverse=True)
+    return {dataset.name: dataset for dataset in [*own, StoredDataset(demo_folder())] if dataset.exists()}
+
+
+def find(name: str) -> StoredDataset:
+    known = datasets()
+    if name not in known:
+        raise ClipvizError(f"No dataset is named {name!r} in {cache_folder()}. Cached: {', '.join(known)}.")
+    return known[name]
+
+
+def writable(name: str) -> StoredDataset:
+    if not _NAME.fullmatch(name):
+        raise ClipvizError(
+            f"{name!r} cannot name a dataset. Pass --name with up to 80 letters, digits, spaces and . _ - + ( )."
+        )
+    if name.lower() == demo_folder().name:
+        raise ClipvizError(f"{name!r} is the read-only demo. Choose another name with --name.")
+    return StoredDataset(cache_folder() / name)

@@ -1,0 +1,40 @@
+"""What the cache's JSON files hold."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+DEFAULT_PROMPTS = "default"
+IMPORTED = "imported"
+
+
+@dataclass
+class BackboneRecord:
+    name: str
+    weights: str  # as --backbone takes them; empty if an import declared none
+    logit_scale: float
+    family: str
+    precision: str  # of the matrix products that made the embeddings, or IMPORTED
+    dtype: str  # of the stored embeddings
+    checksum: str = ""
+    device: str = ""
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    images_per_second: float | None = None  # the image tower's fastest batch, which other load disturbs least
+
+
+@dataclass
+class Manifest:
+    classes: list[str]
+    prompt_sets: dict[str, list[str]]  # name -> templates
+    backbones: list[str] = field(default_factory=list)  # ids of those that cover every image and prompt
+    source: str = ""  # the folder it was made from
+    image_root: str = ""  # where the originals were
+    imported: bool = False
+    wanted_weights: list[str] = field(default_factory=list)  # what a plain rerun keeps up to date
+    precision: str = "auto"
+    test_fraction: float | None = None  # None when the source brought its own split
+    seed: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)  # path, reason, and key if it was read
+    notes: list[str] = field(default_factory=list)
+    samples_file: str = ""
+    format: int = FORMAT_VERSION

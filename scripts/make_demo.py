@@ -1,0 +1,43 @@
+"""Build cache/clipart from Debian's openclipart-png: python scripts/make_demo.py WORK_FOLDER
+
+WORK_FOLDER keeps the images and the unfinished cache, so an interrupted run resumes.
+"""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from clipart import write_images
+
+from clipviz.cli import main
+from clipviz.paths import demo_folder
+from clipviz.store import catalog
+from clipviz.store.dataset import StoredDataset
+
+DRAWINGS = Path("/usr/share/openclipart/png")
+BACKBONES = ("ViT-B-32", "RN50", "ViT-B-16", "ViT-L-14")
+TEMPLATE = "clip art of a {}."
+CREDIT = (
+    "Public-domain drawings from the Open Clip Art Library. Each label is the folder that the library filed the "
+    "drawing in, and some are doubtful: they were kept, since finding them is part of the demo."
+)
+
+
+def make_demo(work: Path) -> None:
+    write_images(DRAWINGS, work / "images")
+    os.environ["CLIPVIZ_CACHE"] = str(work / "cache")
+    options = [f"--backbone={name}" for name in BACKBONES]
+    if status := main(["precompute", str(work / "images"), "--name=demo", f"--template={TEMPLATE}", *options]):
+        sys.exit(status)
+
+    built = catalog.find("demo")
+    shutil.rmtree(demo_folder(), ignore_errors=True)
+    shutil.copytree(built.folder, demo_folder(), ignore=shutil.ignore_patterns(".lock", "samples"))
+    manifest, samples = built.read()
+    StoredDataset(demo_folder()).publish(replace(manifest, source="", image_root="", notes=[CREDIT]), samples)
+
+
+if __name__ == "__main__":
+    make_demo(Path(sys.argv[1]).resolve())
