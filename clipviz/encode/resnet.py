@@ -1,4 +1,9 @@
-"""The ResNet tower, with batch norms folded into the convolutions."""
+"""The ResNet tower, with batch norms folded into the convolutions.
+
+Only the 3 x 3 convolutions after the first stage run in low precision; they are about half of the arithmetic. In
+OpenAI's RN50, bf16 in the first stage takes the cosine to fp32 below 0.999, and bf16 in the 1 x 1 convolutions of the
+last two stages moves the norm by more than 1%.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -11,8 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from clipviz.encode.kernels import Convolution, Kernels
 
-FP32_STAGES = 2
-PIXELS_PER_ROW = 200
+PIXELS_PER_ROW = 256  # the third stage, the longest, has one position for every 16 x 16 pixels
 
 
 class ResNetTower:
@@ -25,10 +29,9 @@ class ResNetTower:
             _fold(source.conv2, source.bn2, exact),
             _fold(source.conv3, source.bn3, exact),
         ]
-        self.blocks = [
-            _Bottleneck(block, exact if depth < FP32_STAGES else kernels)
-            for depth, stage in enumerate([source.layer1, source.layer2, source.layer3, source.layer4])
-            for block in stage
+        self.blocks = [_Bottleneck(block, exact, exact) for block in source.layer1]
+        self.blocks += [
+            _Bottleneck(block, exact, kernels) for block in (*source.layer2, *source.layer3, *source.layer4)
         ]
         self.pool = source.attnpool.to(kernels.device)
 
@@ -43,7 +46,7 @@ class ResNetTower:
         x = F.avg_pool2d(x, 2)
         for block in self.blocks:
             x = block(x)
-        return self._attention_pool(x.float().flatten(2).transpose(1, 2))
+        return self._attention_pool(x.flatten(2).transpose(1, 2))
 
     def _attention_pool(self, x: Tensor) -> Tensor:
         """N x positions x width -> N x D.
@@ -62,15 +65,15 @@ class ResNetTower:
 
 
 class _Bottleneck:
-    def __init__(self, source: Any, kernels: Kernels) -> None:
+    def __init__(self, source: Any, pointwise: Kernels, spatial: Kernels) -> None:
         self.stride = source.stride
-        self.contract = _fold(source.conv1, source.bn1, kernels)
-        self.spatial = _fold(source.conv2, source.bn2, kernels)
-        self.expand = _fold(source.conv3, source.bn3, kernels)
+        self.contract = _fold(source.conv1, source.bn1, pointwise)
+        self.spatial = _fold(source.conv2, source.bn2, spatial)
+        self.expand = _fold(source.conv3, source.bn3, pointwise)
         self.project_shortcut = None
         if source.downsample is not None:
             _, convolution, norm = source.downsample
-            self.project_shortcut = _fold(convolution, norm, kernels, relu=False)
+            self.project_shortcut = _fold(convolution, norm, pointwise, relu=False)
 
     def __call__(self, x: Tensor) -> Tensor:
         """May overwrite `x`."""
