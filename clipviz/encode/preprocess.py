@@ -7,6 +7,7 @@ from PIL import Image
 
 # Above this, only the part that survives the crop is resized: a 1 x 20000 strip would otherwise take 4 GB.
 MAX_RESIZED_PIXELS = 16_000_000
+FILTER_RADIUS = 2  # bicubic reads this many source pixels either side when it enlarges
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class Preprocess:
         right, bottom = left + self.width, top + self.height
         if width * height <= MAX_RESIZED_PIXELS:
             return np.asarray(image.resize((width, height), resample).crop((left, top, right, bottom)))
-        box = (
-            left * image.width / width,
-            top * image.height / height,
-            right * image.width / width,
-            bottom * image.height / height,
-        )
-        return np.asarray(image.resize((self.width, self.height), resample, box))
+        # Cutting out a window first keeps the box's coordinates small, as Pillow holds them in float32.
+        x_scale, y_scale = image.width / width, image.height / height
+        box = np.array([[left, top], [right, bottom]]) * (x_scale, y_scale)
+        margin = FILTER_RADIUS * max(1, x_scale, y_scale) + 1
+        window = (box + [[-margin], [margin]]).clip(0, image.size).astype(int)
+        box = (box.clip(0, image.size) - window[0]).flatten().tolist()
+        return np.asarray(image.crop(window.flatten().tolist()).resize((self.width, self.height), resample, box))
 
     def _resized_size(self, width: int, height: int) -> tuple[int, int]:
         if self.resize_mode == "squash":
