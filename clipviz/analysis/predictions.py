@@ -1,7 +1,7 @@
 """What every classifier gives: a summary of its logits for each image."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,9 @@ class Predictions:
     @property
     def accuracy(self) -> float:
         return float(self.correct.mean())
+
+    def renamed(self, name: str) -> "Predictions":
+        return replace(self, name=name)
 
     def top_k_accuracy(self, k: int) -> float:
         return float((self.true_rank < k).mean())

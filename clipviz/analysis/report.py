@@ -58,6 +58,15 @@ def report(study: Study, backbones: Sequence[str] = (), normalizations: Sequence
     return pd.concat(tables, ignore_index=True)
 
 
+def normalization_table(study: Study, backbones: Sequence[str]) -> pd.DataFrame:
+    """The paper's Table 1: accuracy by backbone and normalization, with the oracle last."""
+    columns = {}
+    for normalization in NORMALIZATIONS:
+        table = accuracy_table(Agreement([study.predictions(name, normalization) for name in backbones]))
+        columns[normalization] = table.set_index("backbone")["accuracy"]
+    return pd.DataFrame(columns)
+
+
 def class_table(agreement: Agreement) -> pd.DataFrame:
     """Accuracy by class id, with `n`, `oracle` and `gap` (oracle less the best overall member), widest gap first."""
     classes, oracle, counts = statistics.class_accuracies(agreement.oracle, agreement.labels)

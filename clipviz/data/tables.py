@@ -28,13 +28,13 @@ def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = {reader.line_num: row for row in reader if any(cell.strip() for cell in row)}
+            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
         except csv.Error as error:
             raise ClipvizError(f"{path}, line {reader.line_num}: {error}.") from None
-        for line, row in list(rows.items())[:20]:
+        for line, row in rows[:20]:
             header = [name if (name := _plain(cell)) in required else cell.strip() for cell in row]
             if set(required) <= set(header):
-                return _table(path, header, {number: row for number, row in rows.items() if number > line})
+                return _table(path, header, {number: row for number, row in rows if number > line})
     raise ClipvizError(f"{path} needs a header line with the columns {', '.join(required)}.")
 
 

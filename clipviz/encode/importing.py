@@ -85,7 +85,7 @@ def _store(
         passes.embed_prompts(passes.load(parse_weights(backbone.weights), "auto"), stored, dict(prompts), progress)
     if (features := stored.texts.get([prompts[0][0]]).shape[1]) != backbone.images.shape[1]:
         raise ClipvizError(
-            f"{backbone.weights} gives {features} features, but {backbone.name}'s images have {backbone.images.shape[1]}."
+            f"{backbone.weights} gives {features} features, but {backbone.name} has {backbone.images.shape[1]}."
         )
     rows = {key: row for row, key in enumerate(keys)}
     stored.images.add({key: backbone.images[rows[key]] for key in stored.images.missing(keys)})

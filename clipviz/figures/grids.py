@@ -1,0 +1,91 @@
+"""Tables of numbers as clickable heatmaps."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from clipviz.figures.style import ACCENT, CLEAR, NEUTRAL, figure, literal, named_axis, translucent
+
+MAX_CONFUSED_CLASSES = 24
+
+
+def grid(
+    rows: Sequence[str],
+    columns: Sequence[str],
+    shade: np.ndarray,
+    text: Sequence[Sequence[str]],
+    *,
+    row_height: int = 40,
+    colour_scale: Sequence[str] = (translucent(ACCENT, 0.04), translucent(ACCENT, 0.6)),
+    shade_range: tuple[float, float] | None = None,
+    x_axis: dict[str, Any] | None = None,
+    y_axis: dict[str, Any] | None = None,
+) -> go.Figure:
+    """Cells that have text can be clicked, and give [row, column]."""
+    cells = [(r, c) for r, c in product(range(len(rows)), range(len(columns))) if text[r][c]]
+    heatmap = {"type": "heatmap", "z": shade, "xgap": 2, "ygap": 2, "showscale": False, "hoverinfo": "skip"}
+    heatmap |= {"colorscale": list(zip(np.linspace(0, 1, len(colour_scale)), colour_scale, strict=True))}
+    if shade_range:
+        heatmap |= {"zmin": shade_range[0], "zmax": shade_range[1]}
+    # A heatmap reports no clicks; markers over it do.
+    labels = {
+        "type": "scatter",
+        "mode": "markers+text",
+        "x": [c for _, c in cells],
+        "y": [r for r, _ in cells],
+        "text": [text[r][c] for r, c in cells],
+        "textfont": {"size": 14 if row_height >= 32 else 12},
+        "marker": {"symbol": "square", "size": row_height - 4, "color": CLEAR},
+        "customdata": [[[r, c]] for r, c in cells],
+        "hovertext": [f"{literal(rows[r])} → {literal(columns[c])}: {text[r][c]}" for r, c in cells],
+        "hoverinfo": "text",
+    }
+    return figure(
+        [heatmap, labels],
+        height=row_height * len(rows) + (160 if len(columns) > 12 else 60),
+        xaxis=named_axis(columns, side="top", **x_axis or {}),
+        yaxis=named_axis(rows, downward=True, **y_axis or {}),
+    )
+
+
+def percent_grid(table: pd.DataFrame, *, bold_row_best: bool = False, digits: int = 2) -> go.Figure:
+    def cell(value: float, best: float) -> str:
+        text = "" if np.isnan(value) else f"{value:.{digits}f}"
+        return f"<b>{text}</b>" if bold_row_best and value == best else text
+
+    text = [[cell(value, row.max()) for value in row] for _, row in table.iterrows()]
+    return grid(list(table.index), list(table.columns), table.to_numpy(float), text)
+
+
+def confused_classes(confusions: pd.DataFrame, classes: np.ndarray) -> list[int]:
+    """All classes if they fit, or else those in the most frequent mistakes."""
+    if len(classes) <= MAX_CONFUSED_CLASSES:
+        return classes.tolist()
+    mistakes = confusions[confusions["true"] != confusions["predicted"]]
+    involved = mistakes[["true", "predicted"]].to_numpy().ravel().tolist()
+    return list(dict.fromkeys(involved + classes.tolist()))[:MAX_CONFUSED_CLASSES]
+
+
+def confusion_grid(confusions: pd.DataFrame, shown: Sequence[int], class_labels: Sequence[str]) -> go.Figure:
+    among = confusions[confusions["true"].isin(shown) & confusions["predicted"].isin(shown)]
+    counts = among.pivot(index="true", columns="predicted", values="count")
+    cells = counts.reindex(index=shown, columns=shown).fillna(0).to_numpy(int)
+    mistakes = np.where(np.eye(len(shown), dtype=bool), 0, cells)
+    # Right answers would outshine every mistake, so the diagonal takes one flat grey.
+    shade = np.where(np.eye(len(shown), dtype=bool), -1, np.sqrt(mistakes / max(1, mistakes.max())))
+    names = [class_labels[index] for index in shown]
+    return grid(
+        names,
+        names,
+        shade,
+        [[str(count or "") for count in row] for row in cells],
+        row_height=24,
+        colour_scale=(translucent(NEUTRAL, 0.25), translucent(ACCENT, 0.03), translucent(ACCENT, 0.7)),
+        shade_range=(-1, 1),
+        x_axis={"title": "Guess", "tickangle": -40},
+        y_axis={"title": "Label"},
+    )

@@ -1,0 +1,101 @@
+"""What all figures share. Colours read on light and dark pages, so no figure needs to know the theme."""
+
+import html
+import textwrap
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+# Okabe and Ito's colour-blind-safe set for the paper's backbones, then Paul Tol's muted set.
+_PAPER_COLOURS = {
+    "RN50": "#E69F00",
+    "RN101": "#D55E00",
+    "ViT-B-32": "#56B4E9",
+    "ViT-B-16": "#009E73",
+    "ViT-L-14": "#CC79A7",
+}
+OTHER_COLOURS = ("#0072B2", "#999933", "#AA4499", "#44AA99", "#CC6677", "#DDCC77", "#117733", "#6F5FC6")
+ACCENT = "#6366F1"
+NEUTRAL = "#8790A5"
+FAINT = "rgba(135,144,165,0.2)"
+CLEAR = "rgba(0,0,0,0)"
+
+Colours = dict[str, str]
+Trace = dict[str, Any]
+
+
+def backbone_colours(names: Iterable[str]) -> Colours:
+    """A colour follows from the name, and moves only to avoid another of `names`."""
+    colours: Colours = {}
+    for name in sorted(set(names)):
+        start = zlib.crc32(name.encode()) % len(OTHER_COLOURS)
+        rotated = OTHER_COLOURS[start:] + OTHER_COLOURS[:start]
+        colours[name] = _PAPER_COLOURS.get(name) or next((c for c in rotated if c not in colours.values()), rotated[0])
+    return colours
+
+
+def translucent(colour: str, alpha: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{alpha})"
+
+
+def literal(text: str, width: int = 80) -> str:
+    """Users' text, as text: plotly would render its tags, templates and TeX."""
+    short = text if len(text) <= width else text[: width - 1] + "…"
+    return html.escape(short, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def listed(names: Sequence[str]) -> str:
+    return "<br>".join(literal(line) for line in textwrap.wrap(", ".join(names), 50, break_on_hyphens=False))
+
+
+def named_axis(names: Sequence[str], *, downward: bool = False, **options: Any) -> dict[str, Any]:
+    """An axis with `names` at 0, 1, 2 and so on. Unlike a category axis, it keeps repeated and numeric names."""
+    ends = [-0.5, len(names) - 0.5]
+    return {
+        "tickvals": list(range(len(names))),
+        "ticktext": [literal(name, 30) for name in names],
+        "range": ends[::-1] if downward else ends,
+        "showgrid": False,
+        "zeroline": False,
+        **options,
+    }
+
+
+def click_targets(
+    places: Sequence[float], reach: float, values: Sequence[Any], hover: Sequence[str], **options: Any
+) -> Trace:
+    """Invisible full-length bars, so that a tiny bar is as easy to click as a tall one."""
+    along, across = ("x", "y") if options.get("orientation") == "h" else ("y", "x")
+    return {
+        "type": "bar",
+        across: list(places),
+        along: [reach] * len(places),
+        "customdata": [[value] for value in values],
+        "hovertext": list(hover),
+        "hoverinfo": "text",
+        "marker": {"color": CLEAR, "line": {"width": 0}},
+        "showlegend": False,
+        **options,
+    }
+
+
+def figure(traces: Sequence[Trace], *, height: int, **layout: Any) -> go.Figure:
+    """Axes do not zoom unless they say so: a click is meant to choose images."""
+    for name in {"xaxis", "yaxis", *(key for key in layout if key.startswith(("xaxis", "yaxis")))}:
+        layout[name] = {"fixedrange": True, "automargin": True, **layout.get(name, {})}
+    undimmed = {"unselected": {"marker": {"opacity": 1}}}
+    defaults = {
+        "height": height,
+        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "barmode": "overlay",
+        "barcornerradius": 3,
+        "hovermode": "closest",
+        "showlegend": False,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemdoubleclick": False},
+        "template": "none",
+    }
+    data = [undimmed | trace if trace["type"] in ("bar", "scatter") else trace for trace in traces]
+    return go.Figure(data, defaults | layout)

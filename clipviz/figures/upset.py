@@ -1,0 +1,136 @@
+"""The UpSet plot of which members are right, laid out as in Figure 1 of Rodriguez-Opazo et al."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import plotly.graph_objects as go
+
+from clipviz.analysis.agreement import Agreement, Intersection
+from clipviz.figures.style import (
+    ACCENT,
+    FAINT,
+    NEUTRAL,
+    Colours,
+    Trace,
+    click_targets,
+    figure,
+    listed,
+    named_axis,
+    translucent,
+)
+
+MAX_BARS = 32  # every subset of five backbones
+_BARS_HEIGHT, _ROW_HEIGHT = 250, 28
+
+
+def shown_intersections(agreement: Agreement, *, by_size: bool) -> list[Intersection]:
+    by_degree = agreement.intersections()
+    largest = sorted(by_degree, key=lambda intersection: -intersection.count)[:MAX_BARS]
+    return largest if by_size else [intersection for intersection in by_degree if intersection in largest]
+
+
+def upset(
+    agreement: Agreement, colours: Colours, *, by_size: bool, is_chosen: Callable[[Sequence[str]], bool]
+) -> go.Figure:
+    """A click on a column gives the members that are right in it, as a list of names."""
+    columns, names = shown_intersections(agreement, by_size=by_size), agreement.names
+    places, counts = list(range(len(columns))), [column.count for column in columns]
+    chosen = [is_chosen(column.right) for column in columns]
+    bars = {
+        "type": "bar",
+        "x": places,
+        "y": counts,
+        "width": 0.72,
+        "text": [f"{count:,}" for count in counts],
+        "textposition": "outside",
+        "constraintext": "none",
+        "cliponaxis": False,
+        "marker": {"color": [ACCENT if on else translucent(NEUTRAL, 0.65) for on in chosen]},
+        "hoverinfo": "skip",
+    }
+    totals = agreement.correct.sum(axis=1).tolist()
+    set_totals = {
+        "type": "bar",
+        "orientation": "h",
+        "x": totals,
+        "y": list(range(len(names))),
+        "xaxis": "x2",
+        "yaxis": "y2",
+        "width": 0.62,
+        "text": [f"{total:,}" for total in totals],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "marker": {"color": [colours[name] for name in names]},
+        "hoverinfo": "skip",
+    }
+    values = [list(column.right) for column in columns]
+    hover = [_describe(column, len(agreement.rows)) for column in columns]
+    top = max(counts) * 1.12
+    targets = [
+        click_targets(places, top, values, hover, width=1),
+        click_targets(places, len(names), values, hover, width=1, base=-0.5, yaxis="y2"),
+    ]
+    split = _ROW_HEIGHT * len(names) / (_ROW_HEIGHT * len(names) + _BARS_HEIGHT)
+    shapes, annotations = ([], []) if by_size else _degree_groups(columns, len(names))
+    shapes += [_band(place, place, translucent(ACCENT, 0.12)) for place in places if chosen[place]]
+    heading = {"text": "Total right", "xref": "x2 domain", "x": 0, "xanchor": "left", "yref": "y2 domain", "y": 1}
+    return figure(
+        [bars, *_matrix(columns, names, colours), set_totals, *targets],
+        height=_BARS_HEIGHT + _ROW_HEIGHT * len(names) + 40,
+        margin={"l": 8, "r": 8, "t": 28, "b": 8},
+        xaxis={"domain": [0, 0.85], "range": [-0.5, len(columns) - 0.5], "visible": False},
+        yaxis={"domain": [split + 0.02, 1], "range": [0, top], "title": "Images"},
+        xaxis2={"domain": [0.87, 1], "range": [0, max(*totals, 1) * 1.5], "visible": False, "anchor": "y2"},
+        yaxis2=named_axis(names, downward=True, domain=[0, split], anchor="x"),
+        shapes=shapes,
+        annotations=[*annotations, heading | {"yanchor": "bottom", "showarrow": False}],
+    )
+
+
+def _describe(column: Intersection, images: int) -> str:
+    who = f"Right: {listed(column.right)}" if column.right else "None is right"
+    return f"<b>{column.count:,} images</b> ({column.count / images:.1%})<br>{who}"
+
+
+def _matrix(columns: Sequence[Intersection], names: Sequence[str], colours: Colours) -> list[Trace]:
+    link_x: list[int | None] = []
+    link_y: list[int | None] = []
+    for place, column in enumerate(columns):
+        if column.right:
+            link_x += [place, place, None]
+            link_y += [names.index(column.right[0]), names.index(column.right[-1]), None]
+    common = {"type": "scatter", "yaxis": "y2", "hoverinfo": "skip"}
+    dots = {
+        "mode": "markers",
+        "x": [place for place in range(len(columns)) for _ in names],
+        "y": list(range(len(names))) * len(columns),
+        "marker": {"size": 15, "color": [colours[n] if n in c.right else FAINT for c in columns for n in names]},
+    }
+    return [common | {"mode": "lines", "x": link_x, "y": link_y, "line": {"color": NEUTRAL}}, common | dots]
+
+
+def _degree_groups(columns: Sequence[Intersection], members: int) -> tuple[list[Any], list[Any]]:
+    shapes, annotations, start = [], [], 0
+    for number, (degree, group) in enumerate(groupby(columns, key=lambda column: len(column.right))):
+        end = start + len(list(group)) - 1
+        if number % 2:
+            shapes.append(_band(start, end, translucent(NEUTRAL, 0.07)))
+        text = {0: "None", members: "All"}.get(degree, f"{degree} right")
+        annotations.append(
+            {
+                "text": f"<b>{text}</b>",
+                "x": (start + end) / 2,
+                "yref": "paper",
+                "y": 1,
+                "yanchor": "bottom",
+                "showarrow": False,
+            }
+        )
+        start = end + 1
+    return shapes, annotations
+
+
+def _band(first: int, last: int, colour: str) -> dict[str, Any]:
+    extent = {"x0": first - 0.5, "x1": last + 0.5, "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": "rect", "layer": "below", "fillcolor": colour, "line": {"width": 0}, **extent}

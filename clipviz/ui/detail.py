@@ -1,0 +1,88 @@
+"""One image, opened: the picture, each classifier's top guesses, and its nearest neighbours."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import streamlit as st
+
+from clipviz.analysis.browsing import neighbours
+from clipviz.analysis.predictions import TOP, Predictions, softmax, top_columns
+from clipviz.analysis.study import Study
+from clipviz.data.images import decode, thumbnail
+from clipviz.figures.style import Colours
+from clipviz.ui import view, words
+from clipviz.ui.cards import Card, Line, cards, data_url
+
+_LARGE_SIDE = 720
+_NEIGHBOURS = 8
+
+
+def open_image(path: str) -> None:
+    st.query_params["image"] = path
+
+
+def linked_row(study: Study) -> int | None:
+    """The row of the image that the URL names."""
+    rows = np.flatnonzero(study.samples["path"] == st.query_params["image"]) if "image" in st.query_params else []
+    return int(rows[0]) if len(rows) else None
+
+
+def show_if_open(members: Sequence[Predictions], colours: Colours) -> None:
+    if linked_row(view.current().study) is not None:
+        _dialog(members, colours)
+
+
+def large_picture(study: Study, row: int) -> None:
+    original = study.original(row)
+    picture = thumbnail(decode(original), _LARGE_SIDE) if original else study.thumbnails([row])[0]
+    path, split = study.samples["path"].iat[row], study.samples[study.split].iat[row]
+    cards([Card(id=path, picture=data_url(picture))], "large", min_width=200, stretch=True)
+    words.finding(f"Labelled {words.bold(study.class_labels[study.labels[row]])}")
+    words.aside(words.plain(f"{path} · {split}"))
+
+
+def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> list[Line]:
+    logits = member.logits(np.array([row]))
+    probabilities = softmax(logits)[0]
+    return [
+        Line(
+            text=study.class_labels[member.classes[column]],
+            value=f"{probabilities[column]:.1%}",
+            fill=float(probabilities[column]),
+            right=bool(member.classes[column] == study.labels[row]),
+            colour=colour,
+        )
+        for column in top_columns(logits, TOP)[0]
+    ]
+
+
+@st.dialog("Image", width="large", on_dismiss=lambda: st.query_params.pop("image", None))
+def _dialog(members: Sequence[Predictions], colours: Colours) -> None:
+    study = view.current().study
+    row = linked_row(study)
+    if row is None:
+        return
+    left, right = st.columns([2, 3])
+    with left:
+        large_picture(study, row)
+    with right:
+        tops = [Card(title=m.name, lines=top_guesses(study, m, row, colours[m.name])) for m in members]
+        cards(tops, "tops", min_width=240, stretch=True)
+    backbone = st.selectbox("Nearest neighbours by cosine, in the features of", view.current().backbones, width=340)
+    rows, cosines = neighbours(study, backbone, row, _NEIGHBOURS)
+    near = [
+        Card(
+            id=study.samples["path"].iat[other],
+            picture=data_url(picture),
+            title=study.class_labels[study.labels[other]],
+            lines=[
+                Line(
+                    text=study.samples[study.split].iat[other],
+                    value=f"{cosine:.3f}",
+                    right=bool(study.labels[other] == study.labels[row]),
+                )
+            ],
+        )
+        for other, cosine, picture in zip(rows, cosines, study.thumbnails(rows), strict=True)
+    ]
+    cards(near, "neighbours", min_width=120, on_click=open_image)

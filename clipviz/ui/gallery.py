@@ -1,0 +1,79 @@
+"""The images behind a number: a paged grid of cards, for any predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import streamlit as st
+
+from clipviz.analysis.browsing import ORDERS, ordered, selection_table
+from clipviz.analysis.predictions import Predictions, check_comparable
+from clipviz.data.tables import to_csv
+from clipviz.figures.style import Colours
+from clipviz.ui import controls, detail, view, words
+from clipviz.ui.cards import Card, Line, cards, data_url
+
+PAGE_SIZE = 30
+
+
+def gallery(
+    chosen: np.ndarray, members: Sequence[Predictions], description: str, colours: Colours | None = None
+) -> None:
+    """`chosen` marks the images among the members' rows. `description` is HTML that follows "12 images"."""
+    check_comparable(members)
+    study, colours = view.current().study, colours or view.current().colours
+    total = int(chosen.sum())
+    bar = st.container(horizontal=True, vertical_alignment="center")
+    with bar.container(width="stretch"):
+        words.finding(f"{words.bold(words.count(total, 'image'))} {description}")
+    with bar:
+        order = controls.pick("Sort", list(ORDERS), "sort", label_visibility="collapsed", width=180)
+    positions = ordered(chosen, members, order)
+    bar.download_button(
+        "CSV",
+        # The byte-order mark makes Excel read it as UTF-8.
+        lambda: to_csv(selection_table(study, members, positions)).encode("utf-8-sig"),
+        file_name=f"{study.name}-selection.csv",
+        mime="text/csv",
+        icon=":material/download:",
+        on_click="ignore",
+        disabled=not total,
+    )
+    if total:
+        grid, pages = st.container(), -(-total // PAGE_SIZE)
+        _restart_paging(hash(members[0].rows[positions].tobytes()))
+        page = 1
+        if pages > 1:
+            page = st.container(horizontal_alignment="center").pagination(pages, key="page", bind="query-params")
+        with grid:
+            _draw(positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], members, colours)
+    detail.show_if_open(members, colours)
+
+
+def _restart_paging(selection: int) -> None:
+    """A new selection starts on its first page, but a link's page is kept."""
+    if st.session_state.setdefault("paged_selection", selection) != selection:
+        st.session_state.update(paged_selection=selection, page=1)
+
+
+def _draw(positions: np.ndarray, members: Sequence[Predictions], colours: Colours) -> None:
+    study, rows = view.current().study, members[0].rows[positions]
+    items = [
+        Card(
+            id=study.samples["path"].iat[row],
+            picture=data_url(picture),
+            title=study.class_labels[study.labels[row]],
+            lines=[
+                Line(
+                    source=member.name,
+                    text=study.class_labels[member.predicted[position]],
+                    value=f"{member.confidence[position]:.0%}",
+                    fill=float(member.confidence[position]),
+                    right=bool(member.correct[position]),
+                    colour=colours[member.name],
+                )
+                for member in members
+            ],
+        )
+        for position, row, picture in zip(positions, rows, study.thumbnails(rows), strict=True)
+    ]
+    cards(items, "gallery", min_width=192, on_click=detail.open_image)

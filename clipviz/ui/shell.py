@@ -1,0 +1,21 @@
+"""The script that Streamlit runs for every page: navigation, the shared controls, and errors in plain words."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from clipviz.errors import ClipvizError
+from clipviz.ui import navigation, sidebar, words
+
+HERE = Path(__file__).parent
+
+st.set_page_config(layout="wide", page_icon=str(HERE / "icon.svg"))
+st.logo(str(HERE / "logo.svg"), icon_image=str(HERE / "icon.svg"), size="large")
+st.html(HERE / "shell.css")
+page = st.navigation(navigation.pages(), expanded=True)
+st.set_page_config(page_title=f"{page.title} · clipviz")
+try:
+    sidebar.draw()
+    page.run()
+except ClipvizError as error:
+    st.error(words.escape(str(error)), icon=":material/error:")

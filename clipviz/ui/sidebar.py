@@ -1,0 +1,83 @@
+"""The controls that every page shares. Their values live in the URL."""
+
+import streamlit as st
+
+from clipviz.analysis.agreement import MAX_COMPARED
+from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, NORMALIZATIONS
+from clipviz.analysis.study import Study
+from clipviz.errors import ClipvizError
+from clipviz.store import catalog
+from clipviz.ui import words
+from clipviz.ui.view import View, open_study
+
+_TEMPLATES_SHOWN = 3
+_NORMALIZATION_HELP = (
+    "**UN**: raw dot products. **DN**: subtract half of each side’s mean. **L2**: unit length, as CLIP was trained. "
+    "**DN+L2**: L2, then DN."
+)
+
+
+def draw() -> None:
+    datasets = catalog.datasets()
+    if not datasets:
+        raise ClipvizError("No dataset is cached yet. Run: clipviz precompute FOLDER")
+    linked = st.query_params.get("dataset")
+    if linked and linked not in datasets:
+        st.warning(
+            f"The link names a dataset that is not cached here: {words.escape(linked)}.", icon=":material/link_off:"
+        )
+    if linked not in datasets and st.session_state.get("dataset") not in datasets:
+        # Set here, not as the widget's default, so that the URL always names the dataset.
+        st.session_state["dataset"] = next(iter(datasets))
+    with st.sidebar:
+        name = st.selectbox(
+            "Dataset",
+            list(datasets),
+            index=None,
+            key="dataset",
+            bind="query-params",
+            on_change=forget_dataset,
+        )
+        dataset = datasets[name or next(iter(datasets))]
+        study = open_study(dataset)
+        if len(study.splits) > 1:
+            study = open_study(dataset, st.selectbox("Split", study.splits, key="split", bind="query-params"))
+        chosen = st.multiselect(
+            "Backbones",
+            study.backbones,
+            max_selections=MAX_COMPARED,
+            placeholder=f"All {len(study.backbones)}"
+            if len(study.backbones) <= MAX_COMPARED
+            else f"The first {MAX_COMPARED}",
+            key="backbone",
+            bind="query-params",
+            wrap=True,
+        )
+        normalization = st.segmented_control(
+            "Normalization",
+            NORMALIZATIONS,
+            default=DEFAULT_NORMALIZATION,
+            required=True,
+            help=_NORMALIZATION_HELP,
+            key="norm",
+            bind="query-params",
+            width="stretch",
+        )
+        _describe(study)
+    backbones = [name for name in study.backbones if name in chosen or not chosen][:MAX_COMPARED]
+    st.session_state["view"] = View(study, backbones, normalization)
+
+
+def forget_dataset() -> None:
+    """Drop the choices that name things in the dataset being left."""
+    st.session_state["backbone"] = []
+    st.query_params.pop("image", None)
+
+
+def _describe(study: Study) -> None:
+    prompts = "<br>".join(f"“{words.plain(template)}”" for template in study.templates[:_TEMPLATES_SHOWN])
+    more = len(study.templates) - _TEMPLATES_SHOWN
+    words.aside(
+        f"{len(study.test_rows):,} test and {len(study.train_rows):,} training images<br>"
+        f"{words.count(len(study.classes), 'class')}<br>{prompts}" + (f"<br>and {more} more" if more > 0 else "")
+    )

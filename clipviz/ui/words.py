@@ -1,0 +1,45 @@
+"""Sentences on a page. Users' text passes through here so that it stays text."""
+
+import html
+import re
+from collections.abc import Sequence
+
+import streamlit as st
+
+
+def escape(text: str) -> str:
+    """For labels and alerts, which Streamlit reads as Markdown."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+
+
+def bold(text: object) -> str:
+    """For `finding` and `aside`, which take HTML."""
+    return f"<b>{html.escape(str(text))}</b>"
+
+
+def plain(text: str) -> str:
+    return html.escape(text)
+
+
+def title(text: str) -> None:
+    st.container(key="page-title").title(text, anchor=False)
+
+
+def section(text: str) -> None:
+    st.subheader(text, anchor=False)
+
+
+def finding(markup: str) -> None:
+    st.html(f'<p class="finding">{markup}</p>')
+
+
+def aside(markup: str) -> None:
+    st.html(f'<p class="aside">{markup}</p>')
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def join(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,108 @@
+"""Which backbones are right on which images."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from clipviz.figures.grids import percent_grid
+from clipviz.figures.upset import MAX_BARS, upset
+from clipviz.ui import controls, view, words
+from clipviz.ui.gallery import gallery
+from clipviz.ui.navigation import show_images
+
+shown = view.current()
+agreement, names = shown.agreement, shown.backbones
+
+
+def print_version(by_size: bool, file_format: str) -> bytes:
+    from clipviz.figures.upset_print import upset_file  # matplotlib is slow to import
+
+    return upset_file(agreement, shown.colours, by_size=by_size, file_format=file_format)
+
+
+def are(some: Sequence[str], verdict: str) -> str:
+    return f"{words.join([words.bold(name) for name in some])} {'is' if len(some) == 1 else 'are'} {verdict}"
+
+
+words.title("Agreement")
+if len(names) == 1:
+    words.finding("Agreement needs two backbones or more.")
+    st.caption("Choose them in the sidebar, or add one with `clipviz precompute FOLDER --backbone NAME`.")
+    st.stop()
+all_right, none_right = agreement.where(right=names).mean(), agreement.where(wrong=names).mean()
+words.finding(
+    f"On {words.bold(f'{1 - all_right - none_right:.1%}')} of the test images, some backbones are right and others "
+    f"wrong; all {len(names)} are right on {words.bold(f'{all_right:.1%}')}, "
+    f"and none on {words.bold(f'{none_right:.1%}')}."
+)
+
+plot = st.container()
+with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+    picked = st.multiselect("Right", names, placeholder="None", key="right", bind="query-params", width="stretch")
+    others = controls.switch("The others", ["Wrong", "Either"], "others")
+    by_size = controls.switch("Bars", ["By degree", "By size"], "bars") == "By size"
+    with st.popover("Print version", icon=":material/download:"):
+        for file_format in ("pdf", "svg", "png"):
+            st.download_button(
+                file_format.upper(),
+                partial(print_version, by_size, file_format),
+                file_name=f"{shown.study.name}-upset.{file_format}",
+                on_click="ignore",
+                width="stretch",
+            )
+right = [name for name in names if name in picked]
+wrong = [name for name in names if name not in picked and others == "Wrong"]
+
+with plot:
+    controls.chart(
+        upset(
+            agreement,
+            shown.colours,
+            by_size=by_size,
+            is_chosen=lambda members: set(right) <= set(members) and set(wrong).isdisjoint(members),
+        ),
+        "upset",
+        lambda members: controls.set_controls(right=members, others="Wrong"),
+    )
+    bars = len(agreement.intersections())
+    st.caption(
+        "Each bar counts the images that exactly the dotted backbones get right. Click one to see its images."
+        + (f" These are the {MAX_BARS} largest of {bars}." if bars > MAX_BARS else "")
+    )
+
+images_tab, pairs_tab = st.tabs(["Images", "Pairs and families"], key="tab", bind="query-params")
+if pairs_tab.open:
+    with pairs_tab:
+        measures = {
+            "same_guess": ("Same guess", "The share of images on which two give the same answer, right or wrong."),
+            "right_together": ("Right together", "Images that both get right, over images that either gets right."),
+        }
+        for column, (measure, (heading, meaning)) in zip(st.columns(2, gap="large"), measures.items(), strict=True):
+            cells = [[np.nan if a == b else getattr(agreement.overlap([a, b]), measure) for b in names] for a in names]
+            with column:
+                words.section(f"{heading} (%)")
+                controls.chart(
+                    percent_grid(100 * pd.DataFrame(cells, names, names), digits=1),
+                    measure,
+                    lambda cell: show_images(right=[names[cell[0]]], wrong=[names[cell[1]]]),
+                )
+                st.caption(f"{meaning} Click a cell for the images where the row is right and the column wrong.")
+        families = agreement.families({name: record.family for name, record in shown.study.records.items()})
+        overlaps = [
+            {"Group": group, "Backbones": ", ".join(members)}
+            | {
+                f"{measures[measure][0]} (%)": 100 * value
+                for measure, value in vars(agreement.overlap(members)).items()
+            }
+            for group, members in (families | {"All": names}).items()
+        ]
+        words.section("Within families")
+        st.dataframe(pd.DataFrame(overlaps).round(1), hide_index=True)
+else:
+    with images_tab:
+        clauses = [are(some, verdict) for some, verdict in ((right, "right"), (wrong, "wrong")) if some]
+        description = f"where {', and '.join(clauses)}" if clauses else "in the test split"
+        gallery(agreement.where(right=right, wrong=wrong), shown.members, description)

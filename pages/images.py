@@ -1,0 +1,87 @@
+"""Browse the test images by who got them right, by confusion, or as suspected label errors."""
+
+import streamlit as st
+
+from clipviz.analysis.browsing import SUSPECT_CONFIDENCE, confusions, matching, suspected_label_errors
+from clipviz.figures.grids import confused_classes, confusion_grid
+from clipviz.ui import controls, view, words
+from clipviz.ui.gallery import gallery
+from clipviz.ui.navigation import VERDICTS, verdict_key
+
+shown = view.current()
+agreement, members, labels = shown.agreement, shown.members, shown.study.class_labels
+
+
+def browse() -> None:
+    with st.container(border=True):
+        with st.container(horizontal=True, gap="medium"):
+            verdicts = {
+                name: controls.switch(words.escape(name), VERDICTS, verdict_key(name), default="Either")
+                for name in shown.backbones
+            }
+        columns = st.columns(4, gap="medium")
+        with columns[0]:
+            true_class = controls.pick_class("Label", labels, "label")
+        with columns[1]:
+            guess = controls.pick_class("Guess", labels, "guess")
+        low, high = columns[2].slider("Confidence (%)", 0, 100, (0, 100), key="confidence", bind="query-params")
+        with columns[3]:
+            judge = controls.pick(
+                "Guess and confidence of", shown.backbones, "by", index=None, placeholder="Any backbone"
+            )
+    chosen = agreement.where(
+        right=[name for name, verdict in verdicts.items() if verdict == "Right"],
+        wrong=[name for name, verdict in verdicts.items() if verdict == "Wrong"],
+    )
+    judges = [agreement.members[judge]] if judge else members
+    chosen &= matching(judges, true_class=true_class, predicted_class=guess, confidence=(low / 100, high / 100))
+    gallery(chosen, members, "in the test split" if chosen.all() else "matching these filters")
+
+
+def confusion() -> None:
+    default = shown.backbones.index(agreement.best.name)
+    chooser = st.container(horizontal=True, gap="medium")
+    with chooser:
+        member = agreement.members[controls.pick("Backbone", shown.backbones, "of", index=default)]
+        true_class = controls.pick_class("Label", labels, "row")
+        guess = controls.pick_class("Guess", labels, "column")
+    pairs = confusions(member)
+    classes = confused_classes(pairs, member.classes)
+    controls.chart(
+        confusion_grid(pairs, classes, labels),
+        "confusion",
+        lambda cell: controls.set_controls(row=labels[classes[cell[0]]], column=labels[classes[cell[1]]]),
+    )
+    among = f"The {len(classes)} classes in the most frequent mistakes. " if len(classes) < len(labels) else ""
+    st.caption(f"{among}Each cell counts images; the grey diagonal holds the right answers. Click a cell to see them.")
+    chosen = matching([member], true_class=true_class, predicted_class=guess)
+    labelled = "" if true_class is None else f"labelled {words.bold(labels[true_class])} "
+    answer = "gets wrong" if guess is None else f"calls {words.bold(labels[guess])}"
+    gallery(
+        chosen & ~member.correct if guess is None else chosen,
+        members,
+        f"{labelled}that {words.bold(member.name)} {answer}",
+    )
+
+
+def label_errors() -> None:
+    default = round(100 * SUSPECT_CONFIDENCE)
+    floor = st.slider("Lowest confidence (%)", 0, 100, default, key="floor", bind="query-params", width=360)
+    st.caption(
+        "When every backbone confidently gives the same other answer, the label is worth a second look. A class name "
+        "that CLIP misreads has the same effect, so judge by the picture."
+    )
+    gallery(suspected_label_errors(agreement, floor / 100), members, "where every backbone gives the same wrong answer")
+
+
+words.title("Images")
+missed, suspects = int((~agreement.oracle).sum()), int(suspected_label_errors(agreement).sum())
+words.finding(
+    f"Every backbone is wrong on {words.bold(f'{missed:,}')} of the {len(agreement.rows):,} test images, and on "
+    f"{words.bold(f'{suspects:,}')} of those they confidently agree on another class."
+)
+views = {"Browse": browse, "Confusions": confusion, "Suspected label errors": label_errors}
+for tab, draw in zip(st.tabs(list(views), key="show", bind="query-params"), views.values(), strict=True):
+    if tab.open:
+        with tab:
+            draw()

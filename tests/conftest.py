@@ -1,0 +1,74 @@
+import json
+
+import numpy as np
+import pytest
+from needs import real_data
+from synthetic import save_embeddings
+
+import clipviz
+from clipviz.analysis.predictions import summarize
+from clipviz.cli import main
+from clipviz.encode.importing import import_embeddings
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIPVIZ_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def make_study(tmp_path):
+    def make(content=None, name="synthetic", images=None, **options):
+        import_embeddings(save_embeddings(tmp_path / name, content, **options), images=images)
+        return clipviz.open(name)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def reference_study(tmp_path_factory):
+    """Opens the real embeddings of `flowers102` or `eurosat`."""
+    studies, folder = {}, tmp_path_factory.mktemp("reference")
+
+    def opened(name):
+        if name not in studies:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("CLIPVIZ_CACHE", str(folder))
+                import_embeddings(real_data(name))
+                studies[name] = clipviz.open(name)
+        return studies[name]
+
+    return opened
+
+
+@pytest.fixture(scope="session")
+def tiny_backbones(tmp_path_factory):
+    from tiny_clip import save_tiny_clip
+
+    folder = tmp_path_factory.mktemp("models")
+    return [save_tiny_clip(folder / "tiny-vit"), save_tiny_clip(folder / "tiny-resnet", seed=1, resnet=True)]
+
+
+@pytest.fixture
+def predictions_of():
+    def make(logits, labels, name="model"):
+        logits = np.asarray(logits, np.float32)
+        rows, classes = np.arange(len(logits)), np.arange(logits.shape[1])
+        return summarize(name, logits.__getitem__, rows=rows, labels=np.asarray(labels), classes=classes)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and returns its JSON rows, its standard output, or with `fails` its standard error."""
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        return err if fails else json.loads(out) if "--json" in arguments else out
+
+    return run

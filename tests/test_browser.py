@@ -1,0 +1,154 @@
+import http.client
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from browsing import chromium, click_centre, expect_gallery, free_port, gallery_cards, marks, serving, settle
+from playwright.sync_api import expect
+from synthetic import save_embeddings
+
+import clipviz
+from clipviz.encode.importing import import_embeddings
+from clipviz.paths import app_folder
+
+STREAMLIT = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def server_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="module")
+def url(server_cache):
+    port = free_port()
+    with serving([*STREAMLIT, f"--server.port={port}"], port, cache=server_cache, cwd=app_folder()) as address:
+        yield address
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(viewport={"width": 1400, "height": 1100})
+    requested = []
+    context.on("request", lambda request: requested.append(request.url))
+    yield context.new_page()
+    context.close()
+    assert [url for url in requested if url.startswith("http") and not url.startswith("http://127.0.0.1:")] == []
+
+
+@pytest.fixture
+def demo():
+    return clipviz.open("clipart")
+
+
+def paths(study, chosen):
+    return study.samples["path"][study.test_rows[chosen]].tolist()
+
+
+def test_a_cold_deep_link_and_a_click_on_an_upset_bar(page, demo, cache):
+    port = free_port()
+    with serving([*STREAMLIT, f"--server.port={port}"], port, cache=cache, cwd=app_folder()) as url:
+        page.goto(f"{url}/agreement?dataset=clipart&norm=DN&backbone=RN50&backbone=ViT-B-16&backbone=ViT-B-32")
+        right = {name: demo.predictions(name, "DN").correct for name in ("RN50", "ViT-B-16", "ViT-B-32")}
+        alone = {name: correct & (sum(right.values()) == 1) for name, correct in right.items()}
+        rarest = min(alone, key=lambda name: alone[name].sum())
+        assert 0 < alone[rarest].sum() <= 30
+
+        # The bars: all right, three pairs, three backbones alone from most to fewest, and none.
+        expect(marks(page, "upset")).to_have_count(8)
+        click_centre(page, marks(page, "upset").nth(6))
+        expect_gallery(page, paths(demo, alone[rarest]))
+        expect(page).to_have_url(re.compile(f"right={rarest}"))
+        page.reload()
+        expect_gallery(page, paths(demo, alone[rarest]))
+
+        with page.expect_download() as download:
+            page.get_by_role("button", name="CSV").click()
+        assert sorted(pd.read_csv(download.value.path())["path"]) == sorted(paths(demo, alone[rarest]))
+        page.get_by_role("button", name="Print version").click()
+        with page.expect_download() as download:
+            page.get_by_role("button", name="PDF").click()
+        assert Path(download.value.path()).read_bytes().startswith(b"%PDF")
+
+
+def test_a_card_opens_with_top_fives_and_neighbours(page, url, demo):
+    page.goto(f"{url}/images?dataset=clipart&is.RN50=Wrong")
+    settle(page)
+    first = gallery_cards(page).first.get_attribute("data-id")
+    gallery_cards(page).first.click()
+    expect(page.locator(".st-key-tops .line")).to_have_count(5 * len(demo.backbones))
+    expect(page.locator(".st-key-large .card")).to_have_attribute("data-id", first)
+    neighbour = page.locator(".st-key-neighbours .card").first
+    second = neighbour.get_attribute("data-id")
+    neighbour.click()
+    expect(page.locator(".st-key-large .card")).to_have_attribute("data-id", second)
+    page.reload()
+    expect(page.locator(".st-key-large .card")).to_have_attribute("data-id", second)
+    page.keyboard.press("Escape")
+    expect(page).not_to_have_url(re.compile("image="))
+
+
+def test_pages_of_a_selection_hold_all_of_it(page, url, demo):
+    page.goto(f"{url}/images?dataset=clipart&is.RN50=Wrong&sort=By+class&page=2")
+    wrong = paths(demo, ~demo.predictions("RN50").correct)
+    expect_gallery(page, wrong[30:60])
+    page.get_by_role("radio", name="Right").nth(demo.backbones.index("RN50")).click()
+    expect_gallery(page, paths(demo, demo.predictions("RN50").correct)[:30])
+
+
+def test_an_overview_bar_leads_to_its_mistakes(page, url, demo):
+    page.goto(f"{url}/?dataset=clipart&norm=UN")
+    click_centre(page, marks(page, "accuracy").first)
+    wrong = (~demo.predictions(demo.backbones[0], "UN").correct).sum()
+    expect(page.get_by_text(f"{wrong} images matching these filters")).to_be_visible()
+
+
+def test_a_confusion_cell_shows_its_images(page, url, demo):
+    page.goto(f"{url}/images?dataset=clipart&show=Confusions&of=RN50")
+    guesses = demo.predictions("RN50")
+    label, guess = np.unique([guesses.labels, guesses.predicted], axis=1)[:, 1]
+    click_centre(page, marks(page, "confusion", "scatterlayer").nth(1))
+    expect_gallery(page, paths(demo, (guesses.labels == label) & (guesses.predicted == guess)))
+
+
+def test_a_reliability_bin_shows_its_images(page, url, demo):
+    page.goto(f"{url}/calibration?dataset=clipart")
+    bins = (10 * demo.predictions(demo.backbones[0]).confidence).astype(int)
+    click_centre(page, marks(page, "reliability", "scatterlayer", trace=1).first)
+    expect_gallery(page, paths(demo, bins == bins.min()))
+
+
+def test_users_text_stays_text(page, url, server_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIPVIZ_CACHE", str(server_cache))
+    names = ["<b>x</b>", "![](/planted.png)", "707", "$a_b$", "%{x}"]
+    import_embeddings(save_embeddings(tmp_path / "awkward", classes=names, backbones=["<i>y</i>", "*z*"], test=2))
+    page.goto(f"{url}/images?dataset=awkward&show=Confusions&row=707")
+    settle(page)
+    expect(page.locator(".st-key-confusion .ytick")).to_have_text(names)
+    page.get_by_role("tab", name="Browse").click()
+    expect(page.locator(".st-key-gallery .title")).to_have_count(10)
+    assert set(page.locator(".st-key-gallery .title").all_text_contents()) == set(names)
+    expect(page.get_by_test_id("stWidgetLabel").filter(has_text="*z*")).to_be_visible()
+    expect(page.locator("img[src*=planted]")).to_have_count(0)
+
+
+@pytest.mark.parametrize(("host", "status"), [("localhost", 200), ("rebound.example", 400)])
+def test_the_host_header_is_checked(url, host, status):
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    connection.request("GET", "/", headers={"Host": host})
+    assert connection.getresponse().status == status
+
+
+def test_the_default_server_is_private():
+    config = tomllib.loads((app_folder() / ".streamlit" / "config.toml").read_text())
+    assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)

@@ -1,0 +1,90 @@
+from collections import Counter
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from synthetic import save_image
+
+from clipviz import ClipvizError
+from clipviz.data.folders import read_class_folders
+from clipviz.data.prompts import fill
+from clipviz.data.splits import draw_split
+
+
+def read(root, *paths):
+    for path in paths:
+        save_image(root / path, 0)
+    return read_class_folders(root)
+
+
+def labelled(source):
+    return {
+        row.path: (source.classes[row.class_id], getattr(row, "split", None)) for row in source.samples.itertuples()
+    }
+
+
+def test_splits_share_one_class_list_and_clutter_is_ignored(tmp_path):
+    clutter = ["Train/.ipynb_checkpoints/x.png", "Train/dog/._a.png", "__MACOSX/test/dog/a.png"]
+    source = read(
+        tmp_path, "Train/dog/a.PNG", "validation/cat/deep/b.jpg", "test/dog/c.png", "test/loose.png", *clutter
+    )
+    assert labelled(source) == {
+        "Train/dog/a.PNG": ("dog", "train"),
+        "test/dog/c.png": ("dog", "test"),
+        "validation/cat/deep/b.jpg": ("cat", "val"),
+    }
+    assert source.skipped == {"test/loose.png": "not in a class folder"}
+
+
+@pytest.mark.parametrize("train_image", ["train/b.png", "train/steam/b.png"])
+def test_a_class_may_be_named_train(tmp_path, train_image):
+    assert labelled(read(tmp_path, "car/a.png", train_image)) == {
+        "car/a.png": ("car", None),
+        train_image: ("train", None),
+    }
+
+
+def test_validation_is_the_test_split_when_there_is_no_other(tmp_path):
+    source = read(tmp_path, "train/a/1.png", "val/a/2.png", "test/unlabelled.png")
+    assert source.samples["split"].tolist() == ["train", "test"]
+    assert "validation images are the test split" in source.notes[0]
+
+
+def test_symlinks_are_followed_but_not_in_circles(tmp_path):
+    save_image(tmp_path / "elsewhere/1.png", 0)
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "source")
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/cat").symlink_to(tmp_path / "elsewhere")
+    assert labelled(read(tmp_path / "source")) == {"cat/1.png": ("cat", None)}
+
+
+def test_a_flat_folder_is_explained(tmp_path):
+    with pytest.raises(ClipvizError, match="CLASS/IMAGE"):
+        read(tmp_path, "1.png")
+
+
+def test_braces_stay_text_in_prompts():
+    assert fill("{a} of {}", "x{}_y") == "{a} of x{} y"
+
+
+def samples_of(sizes):
+    rows = [(f"{class_id}-{number}", class_id) for class_id, size in enumerate(sizes) for number in range(size)]
+    return pd.DataFrame(rows, columns=["key", "class_id"])
+
+
+def test_the_default_split_is_40_10_50_and_seeded():
+    draws = [draw_split(samples_of([20]), test_fraction=0.5, seed=seed, earlier={}) for seed in (0, 0, 1)]
+    assert Counter(draws[0]) == {"train": 8, "val": 2, "test": 10}
+    assert draws[0] == draws[1] != draws[2]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 40)), min_size=1, max_size=4), st.floats(0.05, 1))
+def test_a_split_stays_put_and_stratified_as_images_are_added(sizes, fraction):
+    before, after = samples_of([old for old, _ in sizes]), samples_of([old + new for old, new in sizes])
+    earlier = dict(zip(before["key"], draw_split(before, test_fraction=fraction, seed=0, earlier={}), strict=True))
+    after["split"] = draw_split(after, test_fraction=fraction, seed=0, earlier=earlier)
+    assert earlier.items() <= dict(zip(after["key"], after["split"], strict=True)).items()
+    for _, splits in after.groupby("class_id")["split"]:
+        assert abs((splits == "test").sum() - fraction * len(splits)) <= 1
