@@ -1,5 +1,6 @@
 """Both towers against open_clip's own forward in fp32."""
 
+import mmap
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import torch
 from needs import missing, real_data
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from simulated_bf16 import SIMULATED_BF16
 from tiny_clip import save_tiny_clip, seeded_weights
 
@@ -16,6 +17,7 @@ from clipviz.encode import backbone as backbone_module
 from clipviz.encode.backbone import Backbone
 from clipviz.encode.kernels import Kernels, PrepackedKernels, choose_kernels
 from clipviz.encode.loading import load_model
+from clipviz.encode.memory import MEMORY_MAP, release_mapped_pages
 from clipviz.encode.packing import pack_prompts
 from clipviz.encode.text import TextTower, tokenize
 from clipviz.encode.weights import open_clip_arguments, parse_weights
@@ -217,3 +219,19 @@ def test_gradients_through_a_pack_equal_open_clips(tiny_weights):
     (padded,) = torch.autograd.grad(model.encode_text(tokenizer(PROMPTS)).square().sum(), table)
     assert padded.abs().max() > 0.1
     torch.testing.assert_close(packed, padded, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.skipif(not MEMORY_MAP.exists(), reason="pages are released on Linux only")
+def test_releasing_pages_frees_memory_and_loses_nothing(tmp_path):
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    in_memory = torch.ones(8_000_000)
+    save_file({"weight": in_memory}, tmp_path / "weights.safetensors")
+    mapped = load_file(tmp_path / "weights.safetensors")["weight"]
+    assert mapped.all()
+    before = resident_bytes()
+    release_mapped_pages(mapped)
+    release_mapped_pages(in_memory)
+    assert before - resident_bytes() > mapped.nbytes / 2
+    assert mapped.all() and in_memory.all()

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clipviz.encode.memory import release_mapped_pages
+
 Layer = Callable[[Tensor], Tensor]
 Activation = Literal["none", "gelu", "swish"]  # oneDNN's names; swish is SiLU
 
@@ -66,7 +68,9 @@ class PrepackedKernels(Kernels):
     def linear(self, weight: Tensor, bias: Tensor, activation: Activation = "none", gain: float = 1.0) -> Layer:
         if self.dtype == torch.float32:  # MKL is as fast, and needs no second copy of the weights
             return super().linear(weight, bias, activation, gain)
-        return self.prepacked_linear(weight if gain == 1 else weight * gain, bias, activation)
+        layer = self.prepacked_linear(weight if gain == 1 else weight * gain, bias, activation)
+        release_mapped_pages(weight)
+        return layer
 
     def prepacked_linear(self, weight: Tensor, bias: Tensor, activation: Activation) -> Layer:
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype), self.rows_per_batch)

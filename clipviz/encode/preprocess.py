@@ -38,7 +38,7 @@ class Preprocess:
         x_scale, y_scale = image.width / width, image.height / height
         box = np.array([[left, top], [right, bottom]]) * (x_scale, y_scale)
         margin = FILTER_RADIUS * max(1, x_scale, y_scale) + 1
-        window = (box + [[-margin], [margin]]).clip(0, image.size).astype(int)
+        window = np.array([box[0] - margin, box[1] + margin]).clip(0, image.size).astype(int)
         box = (box.clip(0, image.size) - window[0]).flatten().tolist()
         return np.asarray(image.crop(window.flatten().tolist()).resize((self.width, self.height), resample, box))
 
