@@ -35,8 +35,8 @@ class Agreement:
         self.members = {member.name: member for member in members}
         self.names = list(self.members)
         self.rows, self.labels = members[0].rows, members[0].labels
-        self.correct = np.stack([member.correct for member in members])  # B x N
-        self.oracle: np.ndarray = self.correct.any(axis=0)
+        self.correct: np.ndarray = np.stack([member.correct for member in members])  # B x N
+        self.oracle = ~self.where(wrong=self.names)
         self.best = max(members, key=lambda member: member.accuracy)  # in hindsight
 
     @property
@@ -45,7 +45,8 @@ class Agreement:
 
     def where(self, *, right: Iterable[str] = (), wrong: Iterable[str] = ()) -> np.ndarray:
         """For each image: whether all of `right` are right and all of `wrong` are wrong."""
-        return self.correct[self._indices(right)].all(axis=0) & ~self.correct[self._indices(wrong)].any(axis=0)
+        conditions = np.concatenate([self.correct[self._indices(right)], ~self.correct[self._indices(wrong)]])
+        return np.asarray(conditions.all(axis=0))
 
     def exactly(self, right: Sequence[str]) -> np.ndarray:
         return self.where(right=right, wrong=[name for name in self.names if name not in right])

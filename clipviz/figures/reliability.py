@@ -38,7 +38,7 @@ def reliability_diagrams(
             layout["shapes"].append(diagonal | {"line": {"color": NEUTRAL, "width": 1, "dash": "dot"}})
         title = f"<b>{literal(name, 28)}</b>  {measure} {100 * curve.mean_gap:.1f}"
         filled = np.flatnonzero(curve.counts)
-        values, hover = [[name, int(index)] for index in filled], [_describe(name, curve, index) for index in filled]
+        values, hover = [[name, int(index)] for index in filled], [_describe(name, curve, index) for index in filled.tolist()]
         clickable = {"customdata": [[value] for value in values], "hovertext": hover, "hoverinfo": "text", "xaxis": x}
         band, line = _curve(curve, filled, colours[name])
         width = 100 * np.diff(curve.edges)[filled]

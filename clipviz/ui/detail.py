@@ -21,9 +21,13 @@ def open_image(path: str) -> None:
     st.query_params["image"] = path
 
 
+def close_image() -> None:
+    st.query_params.pop("image", None)
+
+
 def linked_row(study: Study) -> int | None:
     """The row of the image that the URL names."""
-    rows = np.flatnonzero(study.samples["path"] == st.query_params["image"]) if "image" in st.query_params else []
+    rows = np.flatnonzero(study.samples["path"] == st.query_params.get("image"))
     return int(rows[0]) if len(rows) else None
 
 
@@ -56,7 +60,7 @@ def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> lis
     ]
 
 
-@st.dialog("Image", width="large", on_dismiss=lambda: st.query_params.pop("image", None))
+@st.dialog("Image", width="large", on_dismiss=close_image)
 def _dialog(members: Sequence[Predictions], colours: Colours) -> None:
     study = view.current().study
     row = linked_row(study)
