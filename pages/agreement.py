@@ -73,36 +73,36 @@ with plot:
         + (f" These are the {MAX_BARS} largest of {bars}." if bars > MAX_BARS else "")
     )
 
-images_tab, pairs_tab = st.tabs(["Images", "Pairs and families"], key="tab", bind="query-params")
-if pairs_tab.open:
-    with pairs_tab:
-        measures = {
-            "same_guess": ("Same guess", "The share of images on which two give the same answer, right or wrong."),
-            "right_together": ("Right together", "Images that both get right, over images that either gets right."),
-        }
-        for column, (measure, (heading, meaning)) in zip(st.columns(2, gap="large"), measures.items(), strict=True):
-            cells = [[np.nan if a == b else getattr(agreement.overlap([a, b]), measure) for b in names] for a in names]
-            with column:
-                words.section(f"{heading} (%)")
-                controls.chart(
-                    percent_grid(100 * pd.DataFrame(cells, names, names), digits=1),
-                    measure,
-                    lambda cell: show_images(right=[names[cell[0]]], wrong=[names[cell[1]]]),
-                )
-                st.caption(f"{meaning} Click a cell for the images where the row is right and the column wrong.")
-        families = agreement.families({name: record.family for name, record in shown.study.records.items()})
-        overlaps = [
-            {"Group": group, "Backbones": ", ".join(members)}
-            | {
-                f"{measures[measure][0]} (%)": 100 * value
-                for measure, value in vars(agreement.overlap(members)).items()
-            }
-            for group, members in (families | {"All": names}).items()
-        ]
-        words.section("Within families")
-        st.dataframe(pd.DataFrame(overlaps).round(1), hide_index=True)
-else:
-    with images_tab:
-        clauses = [are(some, verdict) for some, verdict in ((right, "right"), (wrong, "wrong")) if some]
-        description = f"where {', and '.join(clauses)}" if clauses else "in the test split"
-        gallery(agreement.where(right=right, wrong=wrong), shown.members, description)
+
+def images() -> None:
+    clauses = [are(some, verdict) for some, verdict in ((right, "right"), (wrong, "wrong")) if some]
+    description = f"where {', and '.join(clauses)}" if clauses else "in the test split"
+    gallery(agreement.where(right=right, wrong=wrong), shown.members, description)
+
+
+def pairs() -> None:
+    measures = {
+        "same_guess": ("Same guess", "The share of images on which two give the same answer, right or wrong."),
+        "right_together": ("Right together", "Images that both get right, over images that either gets right."),
+    }
+    for column, (measure, (heading, meaning)) in zip(st.columns(2, gap="large"), measures.items(), strict=True):
+        cells = [[np.nan if a == b else getattr(agreement.overlap([a, b]), measure) for b in names] for a in names]
+        with column:
+            words.section(f"{heading} (%)")
+            controls.chart(
+                percent_grid(100 * pd.DataFrame(cells, names, names), digits=1),
+                measure,
+                lambda cell: show_images(right=[names[cell[0]]], wrong=[names[cell[1]]]),
+            )
+            st.caption(f"{meaning} Click a cell for the images where the row is right and the column wrong.")
+    families = agreement.families({name: record.family for name, record in shown.study.records.items()})
+    overlaps = [
+        {"Group": group, "Backbones": ", ".join(members)}
+        | {f"{measures[measure][0]} (%)": 100 * value for measure, value in vars(agreement.overlap(members)).items()}
+        for group, members in (families | {"All": names}).items()
+    ]
+    words.section("Within families")
+    st.dataframe(pd.DataFrame(overlaps).round(1), hide_index=True)
+
+
+controls.tabs({"Images": images, "Pairs and families": pairs}, "tab")

@@ -14,14 +14,12 @@ BEFORE, AFTER = "Before scaling", "After scaling"
 IMAGES = "Images in a bin"
 
 shown = view.current()
-study, names, normalization = shown.study, shown.backbones, shown.normalization
-temperatures = {name: study.temperature(name, normalization) for name in names}
-can_fit, saturated = len(study.train_rows) > 0, not is_unit_length(normalization)
-stages = {
-    BEFORE: [study.predictions(name, normalization, scaling="checkpoint" if can_fit else "default") for name in names]
-}
+names = shown.backbones
+temperatures = {name: shown.temperature(name) for name in names}
+can_fit, saturated = all(temperatures.values()), not (shown.probe or is_unit_length(shown.normalization))
+stages = {BEFORE: shown.members}
 if can_fit:
-    stages[AFTER] = [study.predictions(name, normalization, scaling="fitted") for name in names]
+    stages = {stage: [shown.member(name, scaled=stage == AFTER) for name in names] for stage in (BEFORE, AFTER)}
 
 words.title("Calibration")
 headline = st.container()
@@ -99,7 +97,8 @@ with plot:
         lambda cell: controls.set_controls(of=cell[0], bin=cell[1] + 1, below=IMAGES),
     )
     if can_fit:
-        scale = f"Scaling divides the logits by one temperature, fitted on {len(study.train_rows):,} training images."
+        scale = "Scaling divides the logits by one temperature, fitted on the training images"
+        scale += " that the probe did not see." if shown.probe else "."
         scale += " Without it, raw dot products saturate the checkpoint’s logit scale." if saturated else ""
     else:
         scale = "There are no training images to fit a temperature on."

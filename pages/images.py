@@ -80,8 +80,4 @@ words.finding(
     f"Every backbone is wrong on {words.bold(f'{missed:,}')} of the {len(agreement.rows):,} test images, and on "
     f"{words.bold(f'{suspects:,}')} of those they confidently agree on another class."
 )
-views = {"Browse": browse, "Confusions": confusion, "Suspected label errors": label_errors}
-for tab, draw in zip(st.tabs(list(views), key="show", bind="query-params"), views.values(), strict=True):
-    if tab.open:
-        with tab:
-            draw()
+controls.tabs({"Browse": browse, "Confusions": confusion, "Suspected label errors": label_errors}, "show")

@@ -37,6 +37,8 @@ words.finding(
     f"{words.bold(means.idxmax())} is best on average, at {words.bold(f'{means.max():.1f}%')}, and the choice moves "
     f"{words.bold(swings.idxmax())} by {words.bold(f'{swings.max():.1f} points')}."
 )
+if shown.probe:
+    st.caption("This page always shows zero-shot backbones.")
 left, right = st.columns([3, 2], gap="large")
 with left:
     controls.chart(percent_grid(table.rename({ORACLE: "Oracle"}), bold_row_best=True), "table", choose_cell)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from needs import missing
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 def free_port():
@@ -74,7 +74,7 @@ def gallery_cards(page):
 
 def expect_gallery(page, paths):
     """Exactly these images, in any order, with their pictures loaded."""
-    cards, deadline = gallery_cards(page), time.monotonic() + 60
+    cards, deadline = gallery_cards(page), time.monotonic() + 30
     script = "cards => cards.filter(card => card.querySelector('img')?.naturalWidth).map(card => card.dataset.id)"
     while sorted(cards.evaluate_all(script)) != sorted(paths) and time.monotonic() < deadline:
         page.wait_for_timeout(200)

@@ -6,7 +6,7 @@ from needs import real_data
 from synthetic import save_embeddings
 
 import clipviz
-from clipviz.analysis.predictions import summarize
+from clipviz.analysis.predictions import Scores, summarize
 from clipviz.cli import main
 from clipviz.encode.importing import import_embeddings
 
@@ -55,7 +55,7 @@ def predictions_of():
     def make(logits, labels, name="model"):
         logits = np.asarray(logits, np.float32)
         rows, classes = np.arange(len(logits)), np.arange(logits.shape[1])
-        return summarize(name, logits.__getitem__, rows=rows, labels=np.asarray(labels), classes=classes)
+        return summarize(name, lambda some: Scores(logits[some]), rows=rows, labels=np.asarray(labels), classes=classes)
 
     return make
 

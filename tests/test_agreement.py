@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,7 +77,7 @@ def test_counts_agree_with_libraries(make_study):
 def test_the_plot_draws_the_counts_that_its_clicks_select(agreement, by_size, heights):
     traces = upset(agreement, backbone_colours("ABC"), by_size=by_size, is_chosen=lambda right: False).data
     assert list(traces[0].y) == heights
-    assert [agreement.exactly(right).sum() for (right,) in traces[-1].customdata] == heights
+    assert [agreement.exactly(json.loads(right)).sum() for right in traces[-1].customdata] == heights
 
 
 @pytest.mark.parametrize(("file_format", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml"), ("png", b"\x89PNG")])

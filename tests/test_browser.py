@@ -13,6 +13,8 @@ from synthetic import save_embeddings
 
 import clipviz
 from clipviz.encode.importing import import_embeddings
+from clipviz.ensemble import Recipe, Trainer
+from clipviz.ensemble.alphas import image_alphas
 from clipviz.paths import app_folder
 
 STREAMLIT = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true"]
@@ -134,7 +136,7 @@ def test_users_text_stays_text(page, url, server_cache, tmp_path, monkeypatch):
     import_embeddings(save_embeddings(tmp_path / "awkward", classes=names, backbones=["<i>y</i>", "*z*"], test=2))
     page.goto(f"{url}/images?dataset=awkward&show=Confusions&row=707")
     settle(page)
-    expect(page.locator(".st-key-confusion .ytick")).to_have_text(names)
+    expect(page.locator(".st-key-confusion .ytick text")).to_have_text(names)
     page.get_by_role("tab", name="Browse").click()
     expect(page.locator(".st-key-gallery .title")).to_have_count(10)
     assert set(page.locator(".st-key-gallery .title").all_text_contents()) == set(names)
@@ -152,3 +154,56 @@ def test_the_host_header_is_checked(url, host, status):
 def test_the_default_server_is_private():
     config = tomllib.loads((app_folder() / ".streamlit" / "config.toml").read_text())
     assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)
+
+
+def test_retraining_and_following_an_alpha_to_its_image(page, url, demo):
+    trainer = Trainer(demo)
+    page.goto(f"{url}/ensembles?dataset=clipart")
+    expect(page.locator(".finding").first).to_contain_text(
+        f"{trainer.predictions(Recipe('nnc')).accuracy:.1%} with 651"
+    )
+    page.get_by_role("combobox", name="Labels a class").click()
+    page.get_by_role("option", name="4", exact=True).click()
+    recipe = Recipe("nnc", shots=4)
+    expect(page.locator(".finding").first).to_contain_text(f"{trainer.predictions(recipe).accuracy:.1%} with 84 labels")
+
+    page.get_by_role("link", name="Alphas").click()
+    alphas = image_alphas(trainer.fit(recipe), demo).set_axis(demo.samples["path"][demo.test_rows])
+    name = alphas.idxmax(axis=1).value_counts().index[1]
+    click_centre(page, page.locator(".st-key-boxes .boxlayer .trace").nth(demo.backbones.index(name)))
+    expect(page.get_by_text(f"on which {name} weighs most")).to_be_visible()
+    settle(page)
+    weights = alphas.loc[gallery_cards(page).first.get_attribute("data-id")]
+    assert weights.idxmax() == name
+    expect(gallery_cards(page).first).to_contain_text(f"×{weights[name]:.2f}")
+    gallery_cards(page).first.click()
+    expect(page.locator(".st-key-sum .legendtext")).to_have_text([f"{w:.2f} × {n}" for n, w in weights.items()])
+
+
+def test_a_loop_on_the_map_shows_the_images_inside_it(page, url, demo):
+    page.goto(f"{url}/alphas?dataset=clipart&by=Map")
+    expect(page.locator(".st-key-map .point")).to_have_count(len(demo.test_rows))
+    settle(page)
+    box = page.locator(".st-key-map .nsewdrag").bounding_box()
+    corners = [
+        (box["x"] + x * box["width"], box["y"] + y * box["height"])
+        for x, y in ((0.01, 0.01), (0.4, 0.01), (0.4, 0.99), (0.01, 0.99))
+    ]
+    centres = page.locator(".st-key-map .point").evaluate_all(
+        "all => all.map(p => p.getBoundingClientRect()).map(r => r.x + r.width / 2)"
+    )
+    page.mouse.move(*corners[0])
+    page.mouse.down()
+    for corner in corners[1:]:
+        page.mouse.move(*corner, steps=12)
+    page.mouse.up()
+    count = page.locator(".finding", has_text="inside the loop").locator("b")
+    expect(count).to_be_visible()
+    assert int(count.inner_text().split()[0]) == pytest.approx(sum(x < corners[1][0] for x in centres), abs=6)
+
+
+def test_the_subset_heatmap_fills_in_and_opens_a_cell(page, url):
+    page.goto(f"{url}/ensembles?dataset=clipart&result=Every+subset&shots=2&backbone=RN50&backbone=ViT-B-16")
+    expect(page.locator(".st-key-subsets .textpoint").filter(has_text="★")).to_have_count(1)
+    click_centre(page, marks(page, "subsets", "scatterlayer").nth(1))
+    expect(page.locator(".finding").first).to_contain_text("Log-Avg reaches")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from streamlit.testing.v1 import AppTest
 
@@ -16,6 +17,15 @@ OTHER_VIEWS = [
     ("images", {"show": "Confusions"}),
     ("images", {"show": "Suspected label errors", "image": "image-0.png"}),
     ("calibration", {"below": "Images in a bin", "layout": "Overlaid", "binning": "Mass", "norm": "UN"}),
+    ("calibration", {"classifier": "Linear probe"}),
+    ("agreement", {"classifier": "Linear probe"}),
+    ("ensembles", {"result": "All methods", "classifier": "Linear probe"}),
+    ("ensembles", {"result": "Labels a class", "method": "Fusion"}),
+    ("ensembles", {"result": "Every subset", "method": "Conf"}),
+    ("alphas", {"by": "By class", "image": "image-0.png"}),
+    ("alphas", {"by": "By who was right"}),
+    ("alphas", {"by": "Map", "loop": "-9_-9_9_-9_0_9"}),
+    ("deploy", {"options": "Mistakes"}),
 ]
 
 
@@ -44,7 +54,7 @@ def sentences(app):
     ids=str,
 )
 def test_every_view_draws_for_awkward_datasets(make_study, shape):
-    make_study(**shape)
+    make_study(**{"train": 4, "test": 5} | shape)
     for page, query in [*((page, {}) for page in PAGES), *OTHER_VIEWS]:
         assert not visit(page, **query).error, page
 
@@ -59,9 +69,10 @@ def test_the_overview_shows_the_reports_numbers(make_study, cli):
 def test_filters_come_from_the_link(make_study):
     study = make_study()
     one, two = study.predictions("one"), study.predictions("two")
-    expected = (~one.correct & two.correct & (one.labels == 2)).sum()
+    counts = np.bincount(one.labels[~one.correct & two.correct])
+    expected, label = counts.max(), study.classes[counts.argmax()]
     assert expected > 1
-    assert f">{expected} images" in sentences(visit("images", **{"is.one": "Wrong", "is.two": "Right", "label": "c"}))
+    assert f">{expected} images" in sentences(visit("images", **{"is.one": "Wrong", "is.two": "Right", "label": label}))
 
 
 def test_a_link_to_an_unknown_dataset_says_so(make_study):

@@ -70,7 +70,7 @@ def test_confidence_uses_the_checkpoints_scale(make_study):
     content = embeddings()
     study = make_study(replace(content, backbones=[replace(content.backbones[0], logit_scale=14.0)]))
     cosines = 1 - distance.cdist(content.backbones[0].images, content.backbones[0].texts[:, 0], "cosine")
-    assert study.predictions("one").logits(study.test_rows) == approx(14 * cosines[study.test_rows], abs=1e-4)
+    assert study.predictions("one").scores(study.test_rows).logits == approx(14 * cosines[study.test_rows], abs=1e-4)
 
 
 def test_scaling_changes_confidence_and_no_guess(make_study):
@@ -90,7 +90,7 @@ def test_without_training_rows_nothing_is_fitted(make_study):
 def test_predictions_among_some_classes(make_study):
     study = make_study()
     some = study.predictions("one", classes=[4, 1])
-    logits = study.predictions("one").logits(some.rows)
+    logits = study.predictions("one").scores(some.rows).logits
     assert (len(some.rows), set(some.labels)) == (40, {1, 4})
     assert some.predicted.tolist() == np.where(logits[:, 1] >= logits[:, 4], 1, 4).tolist()
 

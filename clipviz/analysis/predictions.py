@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,22 @@ from clipviz.analysis.normalization import chunks
 from clipviz.errors import ClipvizError
 
 TOP = 5
+
+
+class Scores(NamedTuple):
+    """A classifier's output, N x C. Probabilities are the softmax of `logits`."""
+
+    logits: np.ndarray
+    votes: np.ndarray | None = None  # where given, these rank the classes in place of the logits
+
+    @property
+    def ranking(self) -> np.ndarray:
+        return self.logits if self.votes is None else self.votes
+
+    def top(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best k columns of each row, and their probabilities."""
+        columns = top_columns(self.ranking, k)
+        return columns, np.take_along_axis(softmax(self.logits), columns, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +44,7 @@ class Predictions:
     true_log_probability: np.ndarray
     entropy: np.ndarray
     squared_norm: np.ndarray  # of the probability vector, for the Brier score
-    logits: Callable[[np.ndarray], np.ndarray]  # study rows -> N x C over `classes`
+    scores: Callable[[np.ndarray], Scores]  # for any of the study's rows, over `classes`
 
     @property
     def predicted(self) -> np.ndarray:
@@ -64,6 +81,10 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return weights
 
 
+def entropy(probabilities: np.ndarray) -> np.ndarray:
+    return -np.einsum("...c,...c->...", probabilities, np.log(np.maximum(probabilities, 1e-30)))
+
+
 def top_columns(scores: np.ndarray, k: int) -> np.ndarray:
     """N x min(k, C), best first. Repeated argmax breaks ties by position and beats a sort for small k."""
     remaining, everyone = scores.copy(), np.arange(len(scores))
@@ -76,7 +97,7 @@ def top_columns(scores: np.ndarray, k: int) -> np.ndarray:
 
 def summarize(
     name: str,
-    logits: Callable[[np.ndarray], np.ndarray],
+    scores: Callable[[np.ndarray], Scores],
     *,
     rows: np.ndarray,
     labels: np.ndarray,
@@ -87,29 +108,29 @@ def summarize(
     if not len(rows):
         raise ClipvizError("There are no images to score.")
     columns = np.searchsorted(classes, labels)
-    parts = [_summarize(logits(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(len(classes), 512))]
+    parts = [_summarize(scores(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(len(classes), 512))]
     top, probabilities, rank, true_log_probability, entropy, squared_norm = map(
         np.concatenate, zip(*parts, strict=True)
     )
     return Predictions(
         name, fingerprint, rows, classes, labels, classes[top], probabilities.astype(np.float64), rank,
-        true_log_probability.astype(np.float64), entropy, squared_norm.astype(np.float64), logits,
+        true_log_probability.astype(np.float64), entropy, squared_norm.astype(np.float64), scores,
     )  # fmt: skip
 
 
-def _summarize(logits: np.ndarray, true_columns: np.ndarray) -> tuple[np.ndarray, ...]:
-    top = top_columns(logits, TOP)
-    true_column = true_columns[:, None]
-    true_logit = np.take_along_axis(logits, true_column, 1)
-    ahead = np.where(np.arange(logits.shape[1]) < true_column, logits >= true_logit, logits > true_logit)
-    log_probabilities = log_softmax(logits)
+def _summarize(scores: Scores, true_columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    ranking, true_column = scores.ranking, true_columns[:, None]
+    top = top_columns(ranking, TOP)
+    true_score = np.take_along_axis(ranking, true_column, 1)
+    ahead = np.where(np.arange(ranking.shape[1]) < true_column, ranking >= true_score, ranking > true_score)
+    log_probabilities = log_softmax(scores.logits)
     probabilities = np.exp(log_probabilities)
     return (
         top,
         np.take_along_axis(probabilities, top, 1),
         ahead.sum(axis=1),
         np.take_along_axis(log_probabilities, true_column, 1)[:, 0],
-        -np.einsum("nc,nc->n", probabilities, log_probabilities),
+        entropy(probabilities),
         np.einsum("nc,nc->n", probabilities, probabilities),
     )
 

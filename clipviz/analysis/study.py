@@ -1,7 +1,7 @@
 """One dataset with its backbones: what pages, commands and notebooks all read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
@@ -16,7 +16,7 @@ from clipviz.analysis.normalization import (
     lengths,
     zero_shot_head,
 )
-from clipviz.analysis.predictions import Predictions, summarize
+from clipviz.analysis.predictions import Predictions, Scores, summarize
 from clipviz.analysis.temperature import Temperature, fit_temperature, rows_for_fitting
 from clipviz.data.images import content_key
 from clipviz.data.splits import split_named
@@ -123,6 +123,15 @@ class Study:
             temperature = fitted.value if fitted else self.natural_temperature(backbone, normalization)
         return self._predictions(backbone, normalization, temperature, candidates)
 
+    def summarize(
+        self, name: str, scores: Callable[[np.ndarray], Scores], rows: np.ndarray | None = None
+    ) -> Predictions:
+        """Predictions among all classes from any classifier's scores, on the test rows or on `rows`."""
+        rows, classes = self.test_rows if rows is None else rows, np.arange(len(self.classes))
+        return summarize(
+            name, scores, rows=rows, labels=self.labels[rows], classes=classes, fingerprint=self.fingerprint
+        )
+
     def natural_temperature(self, backbone: str, normalization: str) -> float:
         """The product of the mean lengths, which puts raw dot products on the scale of cosines without labels."""
         if is_unit_length(normalization):
@@ -185,7 +194,7 @@ class Study:
         images, rows = self.image_features(backbone), self._among(self.test_rows, classes)
         return summarize(
             backbone,
-            lambda some: head.logits(images[some]),
+            lambda some: Scores(head.logits(images[some])),
             rows=rows,
             labels=self.labels[rows],
             classes=np.array(classes),

@@ -61,6 +61,10 @@ def read_class_folders(root: Path) -> Source:
     return Source(root, table, classes, skipped, notes)
 
 
+def image_files(folder: Path) -> Iterator[Path]:
+    return (file for file in _files(folder) if file.suffix.lower() in SUFFIXES)
+
+
 def _split_folders(root: Path) -> dict[str, str]:
     """Folder name -> split, or nothing where `train` is a class like `car`."""
     folders = [entry for entry in _entries(root) if entry.is_dir()]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from clipviz.encode.pixels import Pixels
-from clipviz.encode.weights import Weights
+from clipviz.encode.weights import Weights, parse_weights
 from clipviz.errors import ClipvizError
 from clipviz.store.dataset import StoredBackbone
 from clipviz.store.records import BackboneRecord
@@ -38,10 +38,28 @@ def load(weights: Weights, precision: Precision) -> "Backbone":
         raise BackboneFailed(str(error)) from error
 
 
-def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored: StoredBackbone) -> StoredBackbone:
-    """Record the loaded backbone. Embeddings that other weights made under the same name are dropped."""
+def load_recorded(record: BackboneRecord) -> "Backbone":
+    """The backbone that made a record's embeddings."""
+    if not record.weights:
+        raise ClipvizError(f"{record.name} was imported without its weights being named, so it cannot be run.")
+    backbone = load(parse_weights(record.weights), "fp32" if record.dtype == "float32" else "auto")
+    if record.checksum not in ("", backbone.checksum):
+        raise ClipvizError(f"The weights of {record.name} ({record.weights}) have changed since they were used.")
+    return backbone
+
+
+def describe_device(backbone: "Backbone") -> str:
     import torch
 
+    return f"cpu x{torch.get_num_threads()}" if backbone.device == "cpu" else backbone.device
+
+
+def batch_size(backbone: "Backbone") -> int:
+    return 16 if backbone.device == "cpu" else 256
+
+
+def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored: StoredBackbone) -> StoredBackbone:
+    """Record the loaded backbone. Embeddings that other weights made under the same name are dropped."""
     record = BackboneRecord(
         name=weights.name,
         weights=weights.spec,
@@ -50,7 +68,7 @@ def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored:
         precision=backbone.precision,
         dtype="float32" if precision == "fp32" else "float16",
         checksum=backbone.checksum,
-        device=f"cpu x{torch.get_num_threads()}" if backbone.device == "cpu" else backbone.device,
+        device=describe_device(backbone),
         preprocessing={**asdict(backbone.preprocess), "mean": backbone.pixel_mean, "std": backbone.pixel_std},
     )
     earlier = stored.record() if stored.has_record() else record
@@ -95,7 +113,7 @@ def embed_images(
         return time.monotonic()
 
     on_cpu = backbone.device == "cpu"
-    size = 16 if on_cpu else 256
+    size = batch_size(backbone)
     saved_at = time.monotonic()
     progress(record.name, 0, len(keys))
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from clipviz.figures.style import ACCENT, CLEAR, NEUTRAL, figure, literal, named_axis, translucent
+from clipviz.figures.style import ACCENT, CLEAR, NEUTRAL, click_data, figure, literal, named_axis, translucent
 
 MAX_CONFUSED_CLASSES = 24
 
@@ -40,13 +40,13 @@ def grid(
         "text": [text[r][c] for r, c in cells],
         "textfont": {"size": 14 if row_height >= 32 else 12},
         "marker": {"symbol": "square", "size": row_height - 4, "color": CLEAR},
-        "customdata": [[[r, c]] for r, c in cells],
+        "customdata": click_data([r, c] for r, c in cells),
         "hovertext": [f"{literal(rows[r])} → {literal(columns[c])}: {text[r][c]}" for r, c in cells],
         "hoverinfo": "text",
     }
     return figure(
         [heatmap, labels],
-        height=row_height * len(rows) + (160 if len(columns) > 12 else 60),
+        height=row_height * len(rows) + (160 if len(columns) > 14 else 60),
         xaxis=named_axis(columns, side="top", **x_axis or {}),
         yaxis=named_axis(rows, downward=True, **y_axis or {}),
     )

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from clipviz.analysis.geometry import class_shares
 from clipviz.analysis.predictions import Predictions
-from clipviz.figures.style import ACCENT, NEUTRAL, click_targets, figure, literal, named_axis, translucent
+from clipviz.figures.style import ACCENT, NEUTRAL, click_data, click_targets, figure, literal, named_axis, translucent
 
 _COLOURS = (translucent(NEUTRAL, 0.75), ACCENT)
 _CLASSES_SHOWN = 10
@@ -56,7 +56,7 @@ def length_against_share(
             "y": 100 * class_shares(predictions)[0],
             "name": name,
             "marker": {"color": colour, "size": 8},
-            "customdata": [[index] for index in range(len(class_labels))],
+            "customdata": click_data(range(len(class_labels))),
             "hovertext": [literal(label) for label in class_labels],
             "hovertemplate": "%{hovertext}: %{y:.1f}% of guesses",
         }

@@ -13,6 +13,7 @@ from clipviz.figures.style import (
     NEUTRAL,
     Colours,
     Trace,
+    click_data,
     click_targets,
     figure,
     listed,
@@ -66,7 +67,7 @@ def oracle_growth(agreement: Agreement, colours: Colours) -> go.Figure:
         "x": [len(subset) for subset in oracles],
         "y": list(oracles.values()),
         "marker": {"size": 9, "color": [colours[s[0]] if len(s) == 1 else NEUTRAL for s in oracles]},
-        "customdata": [[list(subset)] for subset in oracles],
+        "customdata": click_data(list(subset) for subset in oracles),
         "hovertext": [f"{listed(subset)}<br>{value:.2f}%" for subset, value in oracles.items()],
         "hoverinfo": "text",
         "showlegend": False,
@@ -116,7 +117,7 @@ def datasets_side_by_side(accuracies: Mapping[str, Mapping[str, float]], colours
     """Dataset -> backbone or oracle -> percent. A click gives the dataset's name."""
     table = pd.DataFrame(accuracies).T
     table = table[[*table.columns.drop(ORACLE), ORACLE]]
-    dots = _dots(table, colours, customdata=[[name] for name in table.index], hovertemplate="%{x:.2f}%")
+    dots = _dots(table, colours, customdata=click_data(table.index), hovertemplate="%{x:.2f}%")
     return figure(
         dots,
         height=44 * len(table) + 100,

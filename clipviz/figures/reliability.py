@@ -8,7 +8,17 @@ import plotly.graph_objects as go
 
 from clipviz.analysis.calibration import Reliability
 from clipviz.analysis.statistics import wilson
-from clipviz.figures.style import ACCENT, NEUTRAL, Colours, Trace, click_targets, figure, literal, translucent
+from clipviz.figures.style import (
+    ACCENT,
+    NEUTRAL,
+    Colours,
+    Trace,
+    click_data,
+    click_targets,
+    figure,
+    literal,
+    translucent,
+)
 
 _PANELS_PER_ROW = 5
 _TICKS = {"range": [0, 100], "tickvals": [0, 25, 50, 75, 100], "zeroline": False}
@@ -21,6 +31,7 @@ def reliability_diagrams(
     overlaid: bool,
     chosen: tuple[str, int] | None = None,
     measure: str = "ECE",
+    height: int | None = None,
 ) -> go.Figure:
     """A click gives [name, bin]."""
     panels = 1 if overlaid else len(curves)
@@ -38,8 +49,11 @@ def reliability_diagrams(
             layout["shapes"].append(diagonal | {"line": {"color": NEUTRAL, "width": 1, "dash": "dot"}})
         title = f"<b>{literal(name, 28)}</b>  {measure} {100 * curve.mean_gap:.1f}"
         filled = np.flatnonzero(curve.counts)
-        values, hover = [[name, int(index)] for index in filled], [_describe(name, curve, index) for index in filled.tolist()]
-        clickable = {"customdata": [[value] for value in values], "hovertext": hover, "hoverinfo": "text", "xaxis": x}
+        values, hover = (
+            [[name, int(index)] for index in filled],
+            [_describe(name, curve, index) for index in filled.tolist()],
+        )
+        clickable = {"customdata": click_data(values), "hovertext": hover, "hoverinfo": "text", "xaxis": x}
         band, line = _curve(curve, filled, colours[name])
         width = 100 * np.diff(curve.edges)[filled]
         slots, slot = (len(curves), number) if overlaid else (1, 0)
@@ -77,7 +91,7 @@ def reliability_diagrams(
             extent = {"xref": x, "x0": left, "x1": right, "yref": y, "y0": 0, "y1": 100}
             highlight = {"type": "rect", "layer": "below", "fillcolor": translucent(ACCENT, 0.16), "line": {"width": 0}}
             layout["shapes"].append(highlight | extent)
-    height = 500 if panels <= 2 else 390 * rows
+    height = height or (500 if panels <= 2 else 390 * rows)
     margin = {"l": 8, "r": 12, "t": 30, "b": 8}
     return figure(traces, height=height, showlegend=overlaid, margin=margin, barcornerradius=1, **layout)
 
@@ -88,7 +102,7 @@ def _axis(letter: str, index: int) -> str:
 
 def _panel_axes(panel: int, rows: int, columns: int, tallest: int) -> dict[str, Any]:
     row, column = divmod(panel, columns)
-    left, right = column / columns, (column + 1) / columns - (0.025 if columns > 1 else 0)
+    left, right = column / columns, (column + 1) / columns - (0.1 / columns if columns > 1 else 0)
     top = 1 - row / rows
     height = (1 if rows == 1 else 0.78) / rows
     x = _axis("x", panel)

@@ -1,6 +1,7 @@
 """What all figures share. Colours read on light and dark pages, so no figure needs to know the theme."""
 
 import html
+import json
 import textwrap
 import zlib
 from collections.abc import Iterable, Sequence
@@ -51,17 +52,22 @@ def listed(names: Sequence[str]) -> str:
     return "<br>".join(literal(line) for line in textwrap.wrap(", ".join(names), 50, break_on_hyphens=False))
 
 
-def named_axis(names: Sequence[str], *, downward: bool = False, **options: Any) -> dict[str, Any]:
+def named_axis(names: Sequence[str], *, downward: bool = False, width: int = 30, **options: Any) -> dict[str, Any]:
     """An axis with `names` at 0, 1, 2 and so on. Unlike a category axis, it keeps repeated and numeric names."""
     ends = [-0.5, len(names) - 0.5]
     return {
         "tickvals": list(range(len(names))),
-        "ticktext": [literal(name, 30) for name in names],
+        "ticktext": [literal(name, width) for name in names],
         "range": ends[::-1] if downward else ends,
         "showgrid": False,
         "zeroline": False,
         **options,
     }
+
+
+def click_data(values: Iterable[Any]) -> list[str]:
+    """For `customdata`. As JSON, since lists and numbers do not come back from the browser as they went."""
+    return [json.dumps(value) for value in values]
 
 
 def click_targets(
@@ -73,7 +79,7 @@ def click_targets(
         "type": "bar",
         across: list(places),
         along: [reach] * len(places),
-        "customdata": [[value] for value in values],
+        "customdata": click_data(values),
         "hovertext": list(hover),
         "hoverinfo": "text",
         "marker": {"color": CLEAR, "line": {"width": 0}},

@@ -21,6 +21,10 @@ class BackboneRecord:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     images_per_second: float | None = None  # the image tower's fastest batch, which other load disturbs least
 
+    def same_weights(self, other: "BackboneRecord") -> bool:
+        """Imported embeddings have no checksum, so they are taken at their word."""
+        return self.checksum == other.checksum if self.checksum and other.checksum else self.weights == other.weights
+
 
 @dataclass
 class Manifest:

@@ -1,10 +1,13 @@
 """Widgets whose values live in the URL, and charts that answer clicks."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 _CHART_CONFIG = {
     "displaylogo": False,
@@ -37,14 +40,42 @@ def chart(figure: go.Figure, key: str, on_click: Callable[[Any], None] | None = 
     def clicked() -> None:
         points = [point for point in st.session_state[key].selection.points if "customdata" in point]
         if points and on_click:
-            data = points[0]["customdata"]
-            on_click(data["0"] if isinstance(data, dict) else data[0])
+            on_click(json.loads(points[0]["customdata"]))
 
+    _plot(figure, key, on_select=clicked if on_click else "ignore", selection_mode="points")
+
+
+def lasso_chart(figure: go.Figure, key: str) -> None:
+    """A loop drawn on it goes into the URL, where `linked_outline` reads it."""
+
+    def looped() -> None:
+        for loop in st.session_state[key].selection.lasso[-1:]:
+            corners = np.column_stack([loop["x"], loop["y"]])
+            st.query_params["loop"] = "_".join(f"{value:.2f}" for value in corners[:: 1 + len(corners) // 40].ravel())
+
+    _plot(figure, key, on_select=looped, selection_mode="lasso")
+
+
+def linked_outline() -> np.ndarray | None:
+    try:
+        return np.array(st.query_params["loop"].split("_"), float).reshape(-1, 2)
+    except (KeyError, ValueError):
+        return None
+
+
+def tabs(views: Mapping[str, Callable[[], None]], key: str) -> None:
+    """Only the open tab is computed."""
+    for tab, draw in zip(st.tabs(list(views), key=key, bind="query-params"), views.values(), strict=True):
+        if tab.open:
+            with tab:
+                draw()
+
+
+def tile(place: DeltaGenerator, label: str, value: str, detail: str) -> None:
+    place.metric(label, value, delta_description=detail)
+
+
+def _plot(figure: go.Figure, key: str, **events: Any) -> None:
     figure.update_layout(template="streamlit", modebar={"bgcolor": "rgba(0,0,0,0)"})
-    st.plotly_chart(
-        figure,
-        key=key,
-        on_select=clicked if on_click else "ignore",
-        selection_mode="points",
-        config=_CHART_CONFIG | {"toImageButtonOptions": {"format": "svg", "filename": key}},
-    )
+    config = _CHART_CONFIG | {"toImageButtonOptions": {"format": "svg", "filename": key}}
+    st.plotly_chart(figure, key=key, config=config, **events)

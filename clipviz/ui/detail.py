@@ -1,12 +1,12 @@
 """One image, opened: the picture, each classifier's top guesses, and its nearest neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import streamlit as st
 
 from clipviz.analysis.browsing import neighbours
-from clipviz.analysis.predictions import TOP, Predictions, softmax, top_columns
+from clipviz.analysis.predictions import TOP, Predictions
 from clipviz.analysis.study import Study
 from clipviz.data.images import decode, thumbnail
 from clipviz.figures.style import Colours
@@ -31,9 +31,9 @@ def linked_row(study: Study) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def show_if_open(members: Sequence[Predictions], colours: Colours) -> None:
+def show_if_open(members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None) -> None:
     if linked_row(view.current().study) is not None:
-        _dialog(members, colours)
+        _dialog(members, colours, explain)
 
 
 def large_picture(study: Study, row: int) -> None:
@@ -46,22 +46,21 @@ def large_picture(study: Study, row: int) -> None:
 
 
 def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> list[Line]:
-    logits = member.logits(np.array([row]))
-    probabilities = softmax(logits)[0]
+    columns, probabilities = member.scores(np.array([row])).top(TOP)
     return [
         Line(
             text=study.class_labels[member.classes[column]],
-            value=f"{probabilities[column]:.1%}",
-            fill=float(probabilities[column]),
+            value=f"{probability:.1%}",
+            fill=float(probability),
             right=bool(member.classes[column] == study.labels[row]),
             colour=colour,
         )
-        for column in top_columns(logits, TOP)[0]
+        for column, probability in zip(columns[0], probabilities[0], strict=True)
     ]
 
 
 @st.dialog("Image", width="large", on_dismiss=close_image)
-def _dialog(members: Sequence[Predictions], colours: Colours) -> None:
+def _dialog(members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None) -> None:
     study = view.current().study
     row = linked_row(study)
     if row is None:
@@ -70,6 +69,8 @@ def _dialog(members: Sequence[Predictions], colours: Colours) -> None:
     with left:
         large_picture(study, row)
     with right:
+        if explain:
+            explain(row)
         tops = [Card(title=m.name, lines=top_guesses(study, m, row, colours[m.name])) for m in members]
         cards(tops, "tops", min_width=240, stretch=True)
     backbone = st.selectbox("Nearest neighbours by cosine, in the features of", view.current().backbones, width=340)

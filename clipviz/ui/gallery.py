@@ -1,8 +1,9 @@
 """The images behind a number: a paged grid of cards, for any predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 import streamlit as st
 
 from clipviz.analysis.browsing import ORDERS, ordered, selection_table
@@ -16,9 +17,18 @@ PAGE_SIZE = 30
 
 
 def gallery(
-    chosen: np.ndarray, members: Sequence[Predictions], description: str, colours: Colours | None = None
+    chosen: np.ndarray,
+    members: Sequence[Predictions],
+    description: str,
+    colours: Colours | None = None,
+    *,
+    weights: pd.DataFrame | None = None,
+    explain: Callable[[int], None] | None = None,
 ) -> None:
-    """`chosen` marks the images among the members' rows. `description` is HTML that follows "12 images"."""
+    """`chosen` marks the images among the members' rows. `description` is HTML that follows "12 images".
+
+    Members with a column in `weights` show it in place of their confidence. `explain` adds to an opened image.
+    """
     check_comparable(members)
     study, colours = view.current().study, colours or view.current().colours
     total = int(chosen.sum())
@@ -45,8 +55,8 @@ def gallery(
         if pages > 1:
             page = st.container(horizontal_alignment="center").pagination(pages, key="page", bind="query-params")
         with grid:
-            _draw(positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], members, colours)
-    detail.show_if_open(members, colours)
+            _draw(positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], members, colours, weights)
+    detail.show_if_open(members, colours, explain)
 
 
 def _restart_paging(selection: int) -> None:
@@ -55,24 +65,26 @@ def _restart_paging(selection: int) -> None:
         st.session_state.update(paged_selection=selection, page=1)
 
 
-def _draw(positions: np.ndarray, members: Sequence[Predictions], colours: Colours) -> None:
+def _draw(
+    positions: np.ndarray, members: Sequence[Predictions], colours: Colours, weights: pd.DataFrame | None
+) -> None:
     study, rows = view.current().study, members[0].rows[positions]
+
+    def line(member: Predictions, position: int) -> Line:
+        fill = float(member.confidence[position])
+        value = f"{fill:.0%}"
+        if weights is not None and member.name in weights:
+            weight = float(weights[member.name].iat[position])
+            value, fill = f"×{weight:.2f}", max(0, weight / float(weights.iloc[position].abs().sum()))
+        guess, right = study.class_labels[member.predicted[position]], bool(member.correct[position])
+        return Line(source=member.name, text=guess, value=value, fill=fill, right=right, colour=colours[member.name])
+
     items = [
         Card(
             id=study.samples["path"].iat[row],
             picture=data_url(picture),
             title=study.class_labels[study.labels[row]],
-            lines=[
-                Line(
-                    source=member.name,
-                    text=study.class_labels[member.predicted[position]],
-                    value=f"{member.confidence[position]:.0%}",
-                    fill=float(member.confidence[position]),
-                    right=bool(member.correct[position]),
-                    colour=colours[member.name],
-                )
-                for member in members
-            ],
+            lines=[line(member, position) for member in members],
         )
         for position, row, picture in zip(positions, rows, study.thumbnails(rows), strict=True)
     ]

@@ -14,6 +14,9 @@ _ICONS = {
     "agreement": "join_inner",
     "images": "photo_library",
     "calibration": "speed",
+    "ensembles": "merge",
+    "alphas": "balance",
+    "deploy": "rocket_launch",
 }
 VERDICTS = ("Right", "Wrong", "Either")
 

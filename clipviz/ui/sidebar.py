@@ -7,10 +7,11 @@ from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, NORMALIZATIONS
 from clipviz.analysis.study import Study
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
-from clipviz.ui import words
-from clipviz.ui.view import View, open_study
+from clipviz.ui import controls, words
+from clipviz.ui.view import View, open_trainer
 
 _TEMPLATES_SHOWN = 3
+_PROBE_HELP = "A probe starts from the text weights and trains on 90% of the training images."
 _NORMALIZATION_HELP = (
     "**UN**: raw dot products. **DN**: subtract half of each side’s mean. **L2**: unit length, as CLIP was trained. "
     "**DN+L2**: L2, then DN."
@@ -39,9 +40,10 @@ def draw() -> None:
             on_change=forget_dataset,
         )
         dataset = datasets[name or next(iter(datasets))]
-        study = open_study(dataset)
-        if len(study.splits) > 1:
-            study = open_study(dataset, st.selectbox("Split", study.splits, key="split", bind="query-params"))
+        trainer, identity = open_trainer(dataset)
+        if len(trainer.study.splits) > 1:
+            trainer, identity = open_trainer(dataset, controls.pick("Split", trainer.study.splits, "split"))
+        study = trainer.study
         chosen = st.multiselect(
             "Backbones",
             study.backbones,
@@ -63,15 +65,20 @@ def draw() -> None:
             bind="query-params",
             width="stretch",
         )
+        classifiers = ["Zero-shot", "Linear probe"] if len(study.train_rows) else ["Zero-shot"]
+        probe = (
+            controls.switch("Classifier", classifiers, "classifier", help=_PROBE_HELP, width="stretch") != "Zero-shot"
+        )
         _describe(study)
     backbones = [name for name in study.backbones if name in chosen or not chosen][:MAX_COMPARED]
-    st.session_state["view"] = View(study, backbones, normalization)
+    st.session_state["view"] = View(trainer, identity, backbones, normalization, probe)
 
 
 def forget_dataset() -> None:
     """Drop the choices that name things in the dataset being left."""
     st.session_state["backbone"] = []
-    st.query_params.pop("image", None)
+    for name in ("image", "loop"):
+        st.query_params.pop(name, None)
 
 
 def _describe(study: Study) -> None:

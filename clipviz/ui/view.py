@@ -9,19 +9,31 @@ import streamlit as st
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.study import Study
+from clipviz.analysis.temperature import Temperature
+from clipviz.ensemble import Recipe, Trainer
 from clipviz.figures.style import Colours, backbone_colours
 from clipviz.store.dataset import StoredDataset
 
 
 @dataclass(frozen=True)
 class View:
-    study: Study
+    trainer: Trainer
+    identity: str  # for cache keys: it changes when the dataset or its split does
     backbones: list[str]
     normalization: str
+    probe: bool
+
+    @property
+    def study(self) -> Study:
+        return self.trainer.study
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(backbones=tuple(self.backbones), normalization=self.normalization, probe=self.probe)
 
     @cached_property
     def members(self) -> list[Predictions]:
-        return [self.study.predictions(name, self.normalization) for name in self.backbones]
+        return self.trainer.members(self.recipe)
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -31,16 +43,28 @@ class View:
     def colours(self) -> Colours:
         return backbone_colours(self.study.backbones)
 
+    def temperature(self, name: str) -> Temperature | None:
+        if self.probe:
+            return self.trainer.probe_temperature(name, self.recipe)
+        return self.study.temperature(name, self.normalization)
+
+    def member(self, name: str, *, scaled: bool) -> Predictions:
+        """Before or after temperature scaling."""
+        if self.probe:
+            return self.trainer.probe_predictions(name, self.recipe, scaled=scaled)
+        return self.study.predictions(name, self.normalization, scaling="fitted" if scaled else "checkpoint")
+
 
 def current() -> View:
     return st.session_state["view"]
 
 
-def open_study(dataset: StoredDataset, split: str = "split") -> Study:
-    """Shared by all visitors until the dataset changes on disk."""
-    return _open(str(dataset.folder), dataset.revision(), split)
+def open_trainer(dataset: StoredDataset, split: str = "split") -> tuple[Trainer, str]:
+    """Shared by all visitors until the dataset changes on disk, with its identity."""
+    key = str(dataset.folder), dataset.revision(), split
+    return _open(*key), repr(key)
 
 
 @st.cache_resource(max_entries=4, show_spinner=False)
-def _open(folder: str, revision: int, split: str) -> Study:
-    return Study(StoredDataset(Path(folder)), split=split)
+def _open(folder: str, revision: int, split: str) -> Trainer:
+    return Trainer(Study(StoredDataset(Path(folder)), split=split))

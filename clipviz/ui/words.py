@@ -2,9 +2,13 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import streamlit as st
+
+from clipviz.ensemble.trainer import CannotFit
+from clipviz.errors import ClipvizError
 
 
 def escape(text: str) -> str:
@@ -35,6 +39,16 @@ def finding(markup: str) -> None:
 
 def aside(markup: str) -> None:
     st.html(f'<p class="aside">{markup}</p>')
+
+
+@contextmanager
+def explaining_misfits(kind: type[ClipvizError] = CannotFit) -> Iterator[None]:
+    """End the page with the reason why this dataset cannot give it. Nothing is wrong, so it is no error."""
+    try:
+        yield
+    except kind as reason:
+        st.info(escape(str(reason)), icon=":material/info:")
+        st.stop()
 
 
 def count(number: int, noun: str) -> str:

@@ -1,0 +1,158 @@
+"""What to deploy. Every choice rests on held-out training rows; test rows only report on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from clipviz.analysis.agreement import subsets
+from clipviz.ensemble.costs import Costs
+from clipviz.ensemble.evaluation import with_method
+from clipviz.ensemble.methods import METHODS
+from clipviz.ensemble.model import Cascade, Model
+from clipviz.ensemble.trainer import Recipe, Trainer
+from clipviz.errors import ClipvizError
+
+ALONE = "One backbone"
+DEFAULT_METHODS = ("nnc", "fusion")
+DEFAULT_TOLERANCE = 0.5  # points
+_ESCALATED_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
+
+
+@dataclass(frozen=True)
+class Option:
+    """Accuracies are in percent, and costs in milliseconds an image."""
+
+    recipe: Recipe
+    held_out: float
+    held_out_cost: float
+    accuracy: float
+    cost: float
+    first: Recipe | None = None  # for a cascade, what runs before `recipe`
+    threshold: float = 0.0
+    escalated: float = 0.0  # share of the test images
+
+    @property
+    def kind(self) -> str:
+        return "Cascade" if self.first else _kind(self.recipe)
+
+    @property
+    def description(self) -> str:
+        if self.first is None:
+            return _describe(self.recipe)
+        return f"{_describe(self.first)}, then {_describe(self.recipe)} when under {self.threshold:.1%} sure"
+
+    def model(self, trainer: Trainer) -> Model:
+        last = trainer.fit(self.recipe)
+        return Cascade(trainer.fit(self.first), last, self.threshold) if self.first else last
+
+
+def survey(
+    trainer: Trainer,
+    recipe: Recipe,
+    methods: Sequence[str],
+    costs: Costs,
+    progress: Callable[[float], None] = lambda done: None,
+) -> list[Option]:
+    """Each backbone alone, each method on each subset, and cascades from the cheapest backbone to the best of those."""
+    backbones = trainer.complete(recipe).backbones
+    plan = [replace(with_method(recipe, "log-avg"), backbones=(name,)) for name in backbones]
+    for name in methods:
+        smallest = 1 if METHODS[name].learns_classes else 2  # the others change no answer of a single backbone
+        plan += [replace(with_method(recipe, name), backbones=subset) for subset in subsets(backbones, smallest)]
+    options = []
+    for done, step in enumerate(plan, 1):
+        cost = sum(costs.milliseconds[name] for name in step.backbones)
+        held_out, test = trainer.held_out_predictions(step), trainer.predictions(step)
+        options.append(Option(step, 100 * held_out.accuracy, cost, 100 * test.accuracy, cost))
+        progress(done / len(plan))
+
+    cheapest = min(backbones, key=costs.milliseconds.__getitem__)
+    first = max((option for option in options if option.recipe.backbones == (cheapest,)), key=lambda o: o.held_out)
+    for second in {recommend(options, tolerance=tolerance).recipe: None for tolerance in (0, DEFAULT_TOLERANCE)}:
+        if second.backbones != (cheapest,):
+            options += _cascades(trainer, first.recipe, second, costs)
+    return options
+
+
+def recommend(
+    options: Sequence[Option], *, budget: float | None = None, tolerance: float = DEFAULT_TOLERANCE
+) -> Option:
+    """The cheapest option within the budget whose held-out accuracy is within `tolerance` points of the best there."""
+    if tolerance < 0:
+        raise ClipvizError(f"The tolerance must be 0 or more points, not {tolerance}.")
+    affordable = [option for option in options if budget is None or option.held_out_cost <= budget]
+    if not affordable:
+        cheapest = min(option.held_out_cost for option in options)
+        raise ClipvizError(f"Nothing fits in {budget:g} ms an image. The cheapest option takes {cheapest:.1f} ms.")
+    best = max(option.held_out for option in affordable)
+    good = [option for option in affordable if option.held_out >= best - tolerance]
+    return min(good, key=lambda option: (option.held_out_cost, -option.held_out))
+
+
+def pareto_front(options: Sequence[Option]) -> list[Option]:
+    """From cheap to dear, those that no cheaper option matches on the held-out rows."""
+    front: list[Option] = []
+    for option in sorted(options, key=lambda option: (option.held_out_cost, -option.held_out)):
+        if not front or option.held_out > front[-1].held_out:
+            front.append(option)
+    return front
+
+
+def option_table(options: Sequence[Option], chosen: Option) -> pd.DataFrame:
+    front = pareto_front(options)
+    rows = [
+        {
+            "option": option.description,
+            "kind": option.kind,
+            "backbones": list(
+                dict.fromkeys([*(option.first.backbones if option.first else ()), *option.recipe.backbones])
+            ),
+            "held_out": option.held_out,
+            "accuracy": option.accuracy,
+            "milliseconds": option.cost,
+            "escalated": 100 * option.escalated if option.first else None,
+            "pareto": any(option is member for member in front),
+            "recommended": option is chosen,
+        }
+        for option in options
+    ]
+    return pd.DataFrame(rows).sort_values("milliseconds", kind="stable")
+
+
+def advice(chosen: Option, options: Sequence[Option]) -> str:
+    alone = max((option for option in options if option.kind == ALONE), key=lambda option: option.held_out)
+    sentence = (
+        f"Deploy {chosen.description}: {chosen.accuracy:.1f}% on the test images at {chosen.cost:.0f} ms an image"
+    )
+    if chosen is alone:
+        return f"{sentence}; combining is not worth its cost here."
+    return f"{sentence}, against {alone.accuracy:.1f}% at {alone.cost:.0f} ms for {alone.description}."
+
+
+def _cascades(trainer: Trainer, first: Recipe, second: Recipe, costs: Costs) -> list[Option]:
+    base = costs.milliseconds[first.backbones[0]]
+    extra = sum(costs.milliseconds[name] for name in second.backbones if name not in first.backbones)
+    stages = [(predict(first), predict(second)) for predict in (trainer.held_out_predictions, trainer.predictions)]
+    cascades = []
+    for threshold in np.unique(np.quantile(stages[0][0].confidence, _ESCALATED_SHARES).astype(np.float32)).tolist():
+        unsure = [cheap.confidence < threshold for cheap, _ in stages]
+        held_out, test = (
+            100 * float(np.where(escalate, dear.correct, cheap.correct).mean())
+            for escalate, (cheap, dear) in zip(unsure, stages, strict=True)
+        )
+        held_out_cost, cost = (base + extra * float(escalate.mean()) for escalate in unsure)
+        cascades.append(Option(second, held_out, held_out_cost, test, cost, first, threshold, float(unsure[1].mean())))
+    return cascades
+
+
+def _kind(recipe: Recipe) -> str:
+    return ALONE if recipe.method == "log-avg" and len(recipe.backbones) == 1 else METHODS[recipe.method].label
+
+
+def _describe(recipe: Recipe) -> str:
+    backbones = " + ".join(recipe.backbones)
+    if _kind(recipe) == ALONE:
+        return f"a probe on {backbones} alone" if recipe.probe else f"zero-shot {backbones} alone"
+    return f"{_kind(recipe)} on {'probes of ' if recipe.probe else ''}{backbones}"

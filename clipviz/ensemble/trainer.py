@@ -1,0 +1,203 @@
+"""From a study and a recipe to a fitted model. This is the only place that chooses the rows a fit sees."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, Head
+from clipviz.analysis.predictions import Predictions, Scores
+from clipviz.analysis.study import Study
+from clipviz.analysis.temperature import Temperature, fit_temperature, rows_for_fitting
+from clipviz.ensemble.methods import complete_settings, find_method
+from clipviz.ensemble.model import Combination, Member, batch_of, features_of, score
+from clipviz.ensemble.probes import fit_probe
+from clipviz.ensemble.training import UNLABELLED, Fit
+from clipviz.errors import ClipvizError
+
+HELD_OUT_SHARE = 0.25
+COMBINER_SHARE = 0.1  # of the labelled rows, when probes take the rest
+MAX_TRAINING_VALUES = 300_000_000  # logits and features that one fit holds: 1.2 GB, and as much again to work in
+
+
+class CannotFit(ClipvizError):
+    """This recipe cannot be fitted on this dataset, though others may."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str = "log-avg"
+    backbones: Sequence[str] = ()  # all, if empty
+    normalization: str = DEFAULT_NORMALIZATION
+    shots: int | None = None  # labels a class; all training rows if None
+    seed: int = 0
+    probe: bool = False
+    settings: Mapping[str, float] = field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((self.method, tuple(self.backbones), self.normalization, self.shots, self.seed, self.probe))
+
+
+class Trainer:
+    """Keeps recent fits and their predictions, so that asking twice costs nothing."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._order = lru_cache(8)(self._shuffle)
+        self._probe = lru_cache(64)(self._fit_probe)
+        self._model = lru_cache(16)(self._fit)
+        self._predictions = lru_cache(32)(lambda recipe: score(self._model(recipe, False), self.study))
+        self._probe_predictions = lru_cache(32)(self._predict_with_probe)
+
+    def fit(self, recipe: Recipe) -> Combination:
+        return self._model(self.complete(recipe), False)
+
+    def predictions(self, recipe: Recipe) -> Predictions:
+        """On the test rows."""
+        return self._predictions(self.complete(recipe))
+
+    def held_out_predictions(self, recipe: Recipe) -> Predictions:
+        """On a quarter of each class's training rows, from a fit that saw neither their labels nor their images."""
+        rows = self.held_out_rows(recipe.seed)
+        if not len(rows):
+            raise CannotFit(f"{self.study.name} has too few training images to hold any out.")
+        return score(self._model(self.complete(recipe), True), self.study, rows)
+
+    def members(self, recipe: Recipe) -> list[Predictions]:
+        """The test predictions of what the recipe combines: zero-shot backbones, or their probes."""
+        recipe = self.complete(recipe)
+        if not recipe.probe:
+            return [self.study.predictions(name, recipe.normalization) for name in recipe.backbones]
+        return [self.probe_predictions(name, recipe) for name in recipe.backbones]
+
+    def probe_predictions(
+        self, backbone: str, recipe: Recipe, *, whole: bool = False, scaled: bool = False
+    ) -> Predictions:
+        """`whole` fits on all of the recipe's labels, as a baseline. `scaled` applies `probe_temperature`."""
+        temperature = self.probe_temperature(backbone, recipe) if scaled else None
+        key = backbone, recipe.normalization, recipe.shots, recipe.seed, False, whole
+        return self._probe_predictions(key, temperature.value if temperature else 1.0)
+
+    def probe_temperature(self, backbone: str, recipe: Recipe) -> Temperature | None:
+        """Fitted on the tenth of the labelled rows that the probe did not see."""
+        rows = self._divide(self.labelled_rows(recipe.shots, recipe.seed), recipe.seed)[1]
+        if not len(rows):
+            return None
+        rows = rows_for_fitting(rows, len(self.study.classes))
+        head = self._probe(backbone, recipe.normalization, recipe.shots, recipe.seed, False, False)
+        return fit_temperature(head.logits(self.study.image_features(backbone)[rows]), self.study.labels[rows])
+
+    def labelled_rows(self, shots: int | None, seed: int, *, holding_out: bool = False) -> np.ndarray:
+        """The first `shots` of each class in a seeded order, so that more shots only add rows."""
+        places, sizes = self._order(seed)
+        limits = sizes - np.floor(HELD_OUT_SHARE * sizes + 0.5) if holding_out else sizes
+        return self.study.train_rows[places < np.minimum(limits, shots or np.inf)]
+
+    def held_out_rows(self, seed: int) -> np.ndarray:
+        return np.setdiff1d(self.study.train_rows, self.labelled_rows(None, seed, holding_out=True))
+
+    def complete(self, recipe: Recipe) -> Recipe:
+        """The recipe, checked, with its defaults filled in."""
+        if recipe.shots is not None and recipe.shots < 1:
+            raise ClipvizError(f"Shots must be 1 or more, not {recipe.shots}.")
+        if recipe.seed < 0:
+            raise ClipvizError(f"The seed must be 0 or more, not {recipe.seed}.")
+        chosen = {self.study.known(name) for name in recipe.backbones or self.study.backbones}
+        backbones = tuple(name for name in self.study.backbones if name in chosen)
+        return replace(recipe, backbones=backbones, settings=complete_settings(recipe.method, recipe.settings))
+
+    def _shuffle(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each training row: its place in its class, and the size of that class."""
+        labels = self.study.labels[self.study.train_rows]
+        order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+        places = np.empty(len(labels), int)
+        places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+        return places, np.bincount(labels)[labels]
+
+    def _divide(self, rows: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows for the probes, and a stratified tenth for the combiner. A class's only row goes to the probes."""
+        rng, labels = np.random.default_rng([seed, 1]), self.study.labels[rows]
+        places = self._order(seed)[0][np.searchsorted(self.study.train_rows, rows)]
+        depth = (places + rng.random(len(rows))) / np.bincount(labels)[labels]
+        spare = np.flatnonzero(places > 0)
+        taken = spare[np.argsort(-depth[spare])][: max(1, round(COMBINER_SHARE * len(rows)))]
+        return np.delete(rows, taken), np.sort(rows[taken])
+
+    def _zero_shot(self, backbone: str, normalization: str) -> Head:
+        """On the scale of cosines, found without labels, so that UN and DN do not saturate."""
+        return self.study.head(backbone, normalization).rescaled(
+            1 / self.study.natural_temperature(backbone, normalization)
+        )
+
+    def _fit_probe(
+        self, backbone: str, normalization: str, shots: int | None, seed: int, holding_out: bool, whole: bool
+    ) -> Head:
+        rows = self.labelled_rows(shots, seed, holding_out=holding_out)
+        self._check_rows(rows, [backbone], "A linear probe")
+        rows = rows if whole else self._divide(rows, seed)[0]
+        features = self.study.image_features(backbone)[rows]
+        return fit_probe(self._zero_shot(backbone, normalization), features, self.study.labels[rows])
+
+    def _predict_with_probe(self, key: tuple, temperature: float) -> Predictions:
+        head, images = self._probe(*key).rescaled(1 / temperature), self.study.image_features(key[0])
+        return self.study.summarize(key[0], lambda rows: Scores(head.logits(images[rows])))
+
+    def _fit(self, recipe: Recipe, holding_out: bool) -> Combination:
+        study, method = self.study, find_method(recipe.method)
+        if recipe.probe and not method.from_paper:
+            raise CannotFit(
+                f"{method.label} learns its own class weights, so it runs over zero-shot logits, not probes."
+            )
+        for name in recipe.backbones:
+            study.image_features(name)  # reading the cache is not part of a fit's time
+        started = time.perf_counter()
+        members = [
+            Member(
+                name,
+                study.records[name],
+                self._probe(name, recipe.normalization, recipe.shots, recipe.seed, holding_out, False)
+                if recipe.probe
+                else self._zero_shot(name, recipe.normalization),
+            )
+            for name in recipe.backbones
+        ]
+        labelled, fit = self.labelled_rows(recipe.shots, recipe.seed, holding_out=holding_out), Fit()
+        if method.fit:
+            rows = labelled if method.uses_labels else labelled[:0]
+            if recipe.probe and not len(rows := self._divide(rows, recipe.seed)[1]):
+                raise CannotFit(f"{method.label} over probes needs two labels a class: one is for the probes.")
+            pool = self._pool(rows, recipe, holding_out) if method.uses_pool else rows[:0]
+            labels = np.concatenate([study.labels[rows], np.full(len(pool), UNLABELLED)])
+            rows = np.concatenate([rows, pool])
+            self._check_rows(rows, recipe.backbones, method.label)
+            fit = method.fit(batch_of(members, features_of(study), rows), labels, recipe.settings, recipe.seed)
+        details = {
+            "dataset": study.name,
+            "fingerprint": study.fingerprint,
+            "templates": study.templates,
+            "recipe": asdict(recipe),
+            "labels": len(labelled) if method.uses_labels or recipe.probe else 0,
+            "seconds": time.perf_counter() - started,
+        }
+        return Combination(recipe.method, members, study.classes, fit, details)
+
+    def _check_rows(self, rows: np.ndarray, backbones: Sequence[str], what: str) -> None:
+        if not len(rows):
+            raise CannotFit(f"{what} needs training images, and {self.study.name} has none.")
+        if len(rows) > (limit := self._row_limit(backbones)):
+            raise CannotFit(
+                f"{what} can fit on at most {limit:,} labelled images with these classes and backbones, "
+                f"not {len(rows):,}. Use fewer shots or backbones."
+            )
+
+    def _row_limit(self, backbones: Sequence[str]) -> int:
+        widths = (len(self.study.classes) + self.study.text_features(name).shape[2] for name in backbones)
+        return MAX_TRAINING_VALUES // sum(widths)
+
+    def _pool(self, labelled: np.ndarray, recipe: Recipe, holding_out: bool) -> np.ndarray:
+        """The other training rows, or a seeded sample of them where they would pass the limit."""
+        taken = np.concatenate([labelled, self.held_out_rows(recipe.seed)]) if holding_out else labelled
+        others = np.random.default_rng(recipe.seed).permutation(np.setdiff1d(self.study.train_rows, taken))
+        return np.sort(others[: max(0, self._row_limit(recipe.backbones) - len(labelled))])

@@ -1,0 +1,49 @@
+"""The training controls that the Ensembles, Alphas and Deploy pages share."""
+
+from dataclasses import replace
+from functools import partial
+
+import streamlit as st
+
+from clipviz.ensemble import METHODS, Recipe
+from clipviz.ensemble.evaluation import ALL_SHOTS, shot_counts
+from clipviz.ensemble.model import Model
+from clipviz.ensemble.saving import to_bytes
+from clipviz.ui import controls, view
+
+
+def recipe_controls(method: str = "log-avg") -> Recipe:
+    """Draws labels, seed and the method's settings. Backbones, normalization and probes come from the sidebar."""
+    shown = view.current()
+    shots = controls.pick("Labels a class", [ALL_SHOTS, *shot_counts(shown.trainer)], "shots", width=130)
+    seed = st.number_input("Seed", 0, 9999, key="seed", bind="query-params", width=130)
+    settings = {}
+    if METHODS[method].settings:
+        with st.popover("Settings", icon=":material/tune:"):
+            for name, setting in METHODS[method].settings.items():
+                kind = type(setting.default)
+                settings[name] = st.number_input(
+                    name.replace("_", " ").capitalize(),
+                    kind(setting.low),
+                    kind(setting.high),
+                    setting.default,
+                    step=1 if kind is int else setting.default / 2 or 1.0,
+                    format="%d" if kind is int else "%g",
+                    help=setting.help,
+                    key=f"{method}.{name}",
+                    bind="query-params",
+                )
+    return replace(
+        shown.recipe, method=method, shots=None if shots == ALL_SHOTS else shots, seed=seed, settings=settings
+    )
+
+
+def save_button(model: Model) -> None:
+    st.download_button(
+        "Save model",
+        partial(to_bytes, model),
+        file_name=f"{view.current().study.name}-{model.name.lower().replace(' ', '-')}.safetensors",
+        icon=":material/download:",
+        help="For `clipviz predict FILE IMAGES`.",
+        on_click="ignore",
+    )

@@ -1,0 +1,105 @@
+"""What to deploy, given the labels and the compute."""
+
+import streamlit as st
+
+from clipviz.ensemble import METHODS, Recipe, deployment
+from clipviz.ensemble.costs import Costs, measured_costs
+from clipviz.ensemble.evaluation import methods_for
+from clipviz.ensemble.model import score
+from clipviz.errors import ClipvizError
+from clipviz.figures.ensembles import accuracy_against_cost
+from clipviz.figures.style import ACCENT
+from clipviz.ui import controls, view, words
+from clipviz.ui.gallery import gallery
+from clipviz.ui.recipe import recipe_controls, save_button
+
+shown = view.current()
+trainer = shown.trainer
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def survey(identity: str, recipe: Recipe, methods: list[str], costs: Costs) -> list[deployment.Option]:
+    return deployment.survey(trainer, recipe, methods, costs)
+
+
+words.title("Deploy")
+headline = st.container()
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    offered = methods_for(shown.recipe)
+    methods = st.multiselect(
+        "Methods",
+        offered,
+        [name for name in deployment.DEFAULT_METHODS if name in offered],
+        format_func=lambda name: METHODS[name].label,
+        placeholder="None: single backbones",
+        help="With no labels to train on, choose Self-train. For classes that will change, leave out Fusion.",
+        key="methods",
+        bind="query-params",
+        width=290,
+    )
+    recipe = recipe_controls()
+    budget = st.number_input(
+        "Budget (ms an image)",
+        0.0,
+        None,
+        None,
+        10.0,
+        "%g",
+        placeholder="None",
+        key="budget",
+        bind="query-params",
+        width=170,
+    )
+    tolerance = st.number_input(
+        "Tolerance (points)",
+        0.0,
+        50.0,
+        deployment.DEFAULT_TOLERANCE,
+        0.5,
+        "%g",
+        help="How much accuracy to give up for a cheaper option.",
+        key="tolerance",
+        bind="query-params",
+        width=170,
+    )
+with words.explaining_misfits(ClipvizError), st.spinner("Fitting every subset…", show_time=True):
+    costs = measured_costs(shown.study, shown.backbones)
+    options = survey(shown.identity, recipe, methods, costs)
+    chosen = deployment.recommend(options, budget=budget, tolerance=tolerance)
+    model, table = chosen.model(trainer), deployment.option_table(options, chosen)
+
+with headline:
+    words.finding(words.plain(deployment.advice(chosen, options)))
+controls.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
+with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(width="stretch"):
+        words.aside(
+            f"The recommendation, the front and each cascade’s threshold were chosen on "
+            f"{len(trainer.held_out_rows(recipe.seed)):,} held-out training images and their labels; the chart shows "
+            f"test accuracy. Costs are image-tower times, measured on {words.plain(costs.measured_on)}."
+        )
+    save_button(model)
+
+
+def options_table(front_only: bool) -> None:
+    columns = {
+        "option": "Option",
+        "held_out": "Held out",
+        "accuracy": "Test",
+        "milliseconds": "ms an image",
+        "escalated": "Escalated (%)",
+    }
+    rows = table[table["pareto"]] if front_only else table
+    st.dataframe(
+        rows[list(columns)].round(2).rename(columns=columns), hide_index=True, placeholder="", height="content"
+    )
+
+
+def mistakes() -> None:
+    predictions = score(model, shown.study).renamed("Chosen")
+    members = [predictions, *trainer.members(chosen.recipe)]
+    gallery(~predictions.correct, members, "that the recommendation gets wrong", shown.colours | {"Chosen": ACCENT})
+
+
+views = {"Pareto front": lambda: options_table(True), "All options": lambda: options_table(False), "Mistakes": mistakes}
+controls.tabs(views, "options")
