@@ -41,7 +41,7 @@ words.finding(
 
 plot = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-    picked = st.multiselect("Right", names, placeholder="None", key="right", bind="query-params", width="stretch")
+    picked = controls.pick_some("Right", names, "right", placeholder="None", width="stretch")
     others = controls.switch("The others", ["Wrong", "Either"], "others")
     by_size = controls.switch("Bars", ["By degree", "By size"], "bars") == "By size"
     with st.popover("Print version", icon=":material/download:"):

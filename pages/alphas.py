@@ -62,7 +62,7 @@ def by_backbone() -> None:
         "Figure 8 of the backbone paper; whiskers reach the 5th and 95th percentiles. A negative weight subtracts a "
         "backbone’s logits. Click a box for the images on which that backbone weighs most."
     )
-    name = controls.pick("Weighs most", names, "of", index=names.index(shares.index[0]), width=220)
+    name = controls.pick("Weighs most", names, "of", index=None, placeholder="Most often", width=220) or shares.index[0]
     images(dominant == name, f"on which {words.bold(name)} weighs most")
 
 

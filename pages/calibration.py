@@ -24,7 +24,12 @@ if can_fit:
 words.title("Calibration")
 headline = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-    stage = controls.switch("Temperature", list(stages), "stage", default=AFTER if can_fit and saturated else BEFORE)
+    stage = controls.switch(
+        "Temperature",
+        list(stages),
+        "raw_stage" if saturated else "stage",
+        default=AFTER if can_fit and saturated else BEFORE,
+    )
     overlaid = controls.switch("Layout", ["Side by side", "Overlaid"], "layout") == "Overlaid"
     equal_mass = controls.switch("Bins of equal", ["Width", "Mass"], "binning") == "Mass"
     bins = st.number_input("Bins", 2, 50, DEFAULT_BINS, key="bins", bind="query-params", width=130)

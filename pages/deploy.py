@@ -18,7 +18,7 @@ trainer = shown.trainer
 
 
 @st.cache_resource(max_entries=32, show_spinner=False)
-def survey(identity: str, recipe: Recipe, methods: list[str], costs: Costs) -> list[deployment.Option]:
+def survey(identity: str, recipe: Recipe, methods: list[str], costs: Costs) -> deployment.Survey:
     return deployment.survey(trainer, recipe, methods, costs)
 
 
@@ -26,15 +26,14 @@ words.title("Deploy")
 headline = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom"):
     offered = methods_for(shown.recipe)
-    methods = st.multiselect(
+    methods = controls.pick_some(
         "Methods",
         offered,
-        [name for name in deployment.DEFAULT_METHODS if name in offered],
+        default=[name for name in deployment.DEFAULT_METHODS if name in offered],
         format_func=lambda name: METHODS[name].label,
         placeholder="None: single backbones",
         help="With no labels to train on, choose Self-train. For classes that will change, leave out Fusion.",
         key="methods",
-        bind="query-params",
         width=290,
     )
     recipe = recipe_controls()
@@ -64,12 +63,14 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     )
 with words.explaining_misfits(ClipvizError), st.spinner("Fitting every subset…", show_time=True):
     costs = measured_costs(shown.study, shown.backbones)
-    options = survey(shown.identity, recipe, methods, costs)
+    options, left_out = survey(shown.identity, recipe, methods, costs)
     chosen = deployment.recommend(options, budget=budget, tolerance=tolerance)
     model, table = chosen.model(trainer), deployment.option_table(options, chosen)
 
 with headline:
     words.finding(words.plain(deployment.advice(chosen, options)))
+for reason in left_out:
+    words.aside(f"Left out: {words.plain(reason)}")
 controls.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
 with st.container(horizontal=True, vertical_alignment="center"):
     with st.container(width="stretch"):
@@ -87,7 +88,8 @@ def options_table(front_only: bool) -> None:
         "held_out": "Held out",
         "accuracy": "Test",
         "milliseconds": "ms an image",
-        "escalated": "Escalated (%)",
+        "threshold": "Passes on under (% sure)",
+        "escalated": "Passed on (%)",
     }
     rows = table[table["pareto"]] if front_only else table
     st.dataframe(

@@ -4,6 +4,7 @@ import streamlit as st
 
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.calibration import reliability
+from clipviz.analysis.normalization import is_unit_length
 from clipviz.analysis.statistics import compare
 from clipviz.ensemble import METHODS
 from clipviz.ensemble.evaluation import best_probe, evaluate, format_p, methods_for
@@ -23,9 +24,8 @@ words.title("Ensembles")
 headline = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom"):
     names = methods_for(shown.recipe)
-    default = names.index("nnc" if len(shown.study.train_rows) else "log-avg")
     name = controls.pick(
-        "Method", names, "method", index=default, format_func=lambda key: METHODS[key].label, width=170
+        "Method", names, "method", index=names.index("nnc"), format_func=lambda key: METHODS[key].label, width=170
     )
     recipe, method = recipe_controls(name), METHODS[name]
     actions = st.container(horizontal=True, horizontal_alignment="right", width="stretch")
@@ -80,6 +80,8 @@ if method.learns_classes and method.uses_labels:
         f"{words.bold(f'{probe.accuracy:.1%}')}; {method.label} differs from it by {100 * lead.value:+.1f} points "
         f"({100 * lead.low:+.1f} to {100 * lead.high:+.1f})."
     )
+if not (recipe.probe or is_unit_length(recipe.normalization)):
+    notes.append("Its inputs are scaled by their mean lengths; the single backbone below has a fitted temperature.")
 words.aside(" ".join(notes))
 
 left, right = st.columns(2, gap="large")

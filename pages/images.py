@@ -39,10 +39,11 @@ def browse() -> None:
 
 
 def confusion() -> None:
-    default = shown.backbones.index(agreement.best.name)
     chooser = st.container(horizontal=True, gap="medium")
     with chooser:
-        member = agreement.members[controls.pick("Backbone", shown.backbones, "of", index=default)]
+        member = agreement.members[
+            controls.pick("Backbone", shown.backbones, "of", index=None, placeholder="Best") or agreement.best.name
+        ]
         true_class = controls.pick_class("Label", labels, "row")
         guess = controls.pick_class("Guess", labels, "column")
     pairs = confusions(member)

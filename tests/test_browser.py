@@ -2,6 +2,7 @@ import http.client
 import re
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -118,9 +119,10 @@ def test_an_overview_bar_leads_to_its_mistakes(page, url, demo):
 def test_a_confusion_cell_shows_its_images(page, url, demo):
     page.goto(f"{url}/images?dataset=clipart&show=Confusions&of=RN50")
     guesses = demo.predictions("RN50")
-    label, guess = np.unique([guesses.labels, guesses.predicted], axis=1)[:, 1]
-    click_centre(page, marks(page, "confusion", "scatterlayer").nth(1))
-    expect_gallery(page, paths(demo, (guesses.labels == label) & (guesses.predicted == guess)))
+    for cell in (1, 0, 1):
+        click_centre(page, marks(page, "confusion", "scatterlayer").nth(cell))
+        label, guess = np.unique([guesses.labels, guesses.predicted], axis=1)[:, cell]
+        expect_gallery(page, paths(demo, (guesses.labels == label) & (guesses.predicted == guess)))
 
 
 def test_a_reliability_bin_shows_its_images(page, url, demo):
@@ -157,14 +159,12 @@ def test_the_default_server_is_private():
 
 
 def test_retraining_and_following_an_alpha_to_its_image(page, url, demo):
-    trainer = Trainer(demo)
-    page.goto(f"{url}/ensembles?dataset=clipart")
-    expect(page.locator(".finding").first).to_contain_text(
-        f"{trainer.predictions(Recipe('nnc')).accuracy:.1%} with 651"
-    )
+    trainer, recipe = Trainer(demo), Recipe("nnc", seed=3, settings={"penalty": 1})
+    page.goto(f"{url}/ensembles?dataset=clipart&nnc.penalty=1&seed=3")
+    expect(page.locator(".finding").first).to_contain_text(f"{trainer.predictions(recipe).accuracy:.1%} with 651")
     page.get_by_role("combobox", name="Labels a class").click()
     page.get_by_role("option", name="4", exact=True).click()
-    recipe = Recipe("nnc", shots=4)
+    recipe = replace(recipe, shots=4)
     expect(page.locator(".finding").first).to_contain_text(f"{trainer.predictions(recipe).accuracy:.1%} with 84 labels")
 
     page.get_by_role("link", name="Alphas").click()

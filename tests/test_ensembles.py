@@ -50,7 +50,9 @@ def test_no_fit_or_choice_depends_on_test_labels_or_test_images(make_study):
         assert same(trainer.fit(recipe), other.fit(recipe)), recipe
 
     def choices(of):
-        options = deployment.survey(of, Recipe(), ["nnc", "fusion"], measured_costs(of.study, of.study.backbones))
+        options = deployment.survey(
+            of, Recipe(), ["nnc", "fusion"], measured_costs(of.study, of.study.backbones)
+        ).options
         starred = [row["held_out"] for row in all_subsets(of, Recipe(), ["gac"])]
         return [o.description for o in (deployment.recommend(options), *deployment.pareto_front(options))], starred
 
@@ -142,7 +144,7 @@ def test_each_option_reports_what_its_model_does(make_study):
     trainer = Trainer(make_study(train=30))
     costs = measured_costs(trainer.study, trainer.study.backbones)
     assert costs.milliseconds == approx({"one": 25, "two": 100, "three": 225})
-    options = deployment.survey(trainer, Recipe(), ["vote-1", "nnc"], costs)
+    options = deployment.survey(trainer, Recipe(), ["vote-1", "nnc"], costs).options
     assert sum(found.kind == "Cascade" for found in options) > 3
     for found in options:
         model, asked = found.model(trainer), set()
@@ -167,6 +169,7 @@ def test_ensemble_command(make_study, cli):
     assert "one + two + three" in cli("ensemble", "synthetic", "--method", "conf", "--all-subsets", "--probe")
     assert sum(row["recommended"] for row in cli("recommend", "synthetic", "--json")) == 1
     assert "Deploy zero-shot one alone" in cli("recommend", "synthetic", "--method", "nnc", "--budget", 25)
+    assert "Deploy a probe on" in cli("recommend", "synthetic", "--probe", "--shots", 1)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +180,8 @@ def test_ensemble_command(make_study, cli):
         ("--method gac --set mutation=2", "from 0 to 1"),
         ("--method nnc --probe --shots 1", "two labels a class"),
         ("--method self-train --probe", "not probes"),
+        ("--method fusion --set shrinkage=1e-8", "from 0.01 to"),
+        ("--method conf --method fusion --probe --all-subsets", "not probes"),
         ("--save model", "exactly one --method"),
     ],
 )

@@ -59,6 +59,16 @@ def test_thumbnails_come_from_the_images_that_are_there(make_study, tmp_path):
     assert [picture is not None for picture in study.thumbnails([0, 1, 2])] == [False, True, False]
 
 
+def test_importing_again_corrects_the_pictures_and_keeps_them(tmp_path, cli):
+    folder, pictures = save_embeddings(tmp_path / "set"), []
+    for seed, root in enumerate(["wrong", "right"]):
+        cli("import", folder, "--images", save_image(tmp_path / root / "image-0.png", seed).parent)
+        pictures += clipviz.open("set").thumbnails([0])
+    np.save(folder / "one.npy", 2 * np.load(folder / "one.npy"))
+    cli("import", folder)
+    assert pictures[0] != pictures[1] == clipviz.open("set").thumbnails([0])[0]
+
+
 def test_absent_text_embeddings_come_from_the_declared_weights(tmp_path, tiny_backbones, cli):
     cli("precompute", save_class_folders(tmp_path / "pets", each=2), "--backbone", tiny_backbones[0])
     cli("export", "pets", "--embeddings", tmp_path / "out")
@@ -90,6 +100,7 @@ def test_samples_as_people_save_them(make_study, tmp_path, cli, resave):
         ("samples.csv", "image-1.png,0", "image-1.png,6", "line 3: class_id is '6'"),
         ("samples.csv", "image-1.png,0,a,train", "image-1.png,0,a,tset", "line 3: split is 'tset'"),
         ("samples.csv", "image-1.png,0,a,train\n", "", "expected 191 x D"),
+        ("samples.csv", "image-1.png", "image-0.png", "line 3: path"),
         ("samples.csv", ",test", ",val", "no row whose split is test"),
         ("samples.csv", "class_id", "id", "header line"),
         ("classes.txt", "a\nb", "b\na", "class_id is another line of classes.txt"),

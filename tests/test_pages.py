@@ -20,7 +20,7 @@ OTHER_VIEWS = [
     ("calibration", {"classifier": "Linear probe"}),
     ("agreement", {"classifier": "Linear probe"}),
     ("ensembles", {"result": "All methods", "classifier": "Linear probe"}),
-    ("ensembles", {"result": "Labels a class", "method": "Fusion"}),
+    ("ensembles", {"result": "Labels a class", "method": "Fusion", "norm": "UN"}),
     ("ensembles", {"result": "Every subset", "method": "Conf"}),
     ("alphas", {"by": "By class", "image": "image-0.png"}),
     ("alphas", {"by": "By who was right"}),
@@ -78,6 +78,14 @@ def test_filters_come_from_the_link(make_study):
 def test_a_link_to_an_unknown_dataset_says_so(make_study):
     make_study()
     assert "not cached here" in visit("overview", dataset="gone").warning[0].value
+
+
+def test_a_typed_link_is_understood_or_corrected_aloud(make_study):
+    make_study()
+    app = visit("ensembles", method="fusion", shots="3", backbone="nope", norm="dn")
+    assert "Fusion reaches" in sentences(app) and "with 18 labels" in sentences(app)
+    assert app.session_state["view"].normalization == "DN"
+    assert ["nope" in toast.value for toast in app.toast] == [True]
 
 
 def test_no_page_imports_torch():

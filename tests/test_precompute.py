@@ -124,6 +124,32 @@ def test_a_backbone_outlives_its_checkpoint(pets, tmp_path, tiny_backbones):
     assert clipviz.open("pets").backbones == ["mine", "tiny-vit"]
 
 
+def test_a_moved_checkpoint_is_followed(pets, tmp_path):
+    precompute(pets, backbones=[save_tiny_clip(tmp_path / "mine", seed=5)])
+    spec = f"local-dir:{(tmp_path / 'mine').rename(tmp_path / 'moved')}"
+    assert set(precompute(pets, backbones=[spec]).encoded.values()) == {0}
+    study = clipviz.open("pets")
+    assert study.manifest.wanted_weights == [record.weights for record in study.records.values()] == [spec]
+
+
+def test_a_backbone_without_its_checkpoint_returns_with_its_prompts(pets, tmp_path, tiny_backbones):
+    precompute(pets, backbones=[save_tiny_clip(tmp_path / "mine", seed=5), tiny_backbones[0]])
+    shutil.rmtree(tmp_path / "mine")
+    assert precompute(pets, templates=["art of {}"]).failed
+    assert not precompute(pets, templates=["a photo of a {}."]).failed
+    assert clipviz.open("pets").backbones == ["mine", "tiny-vit"]
+
+
+def test_a_lost_table_of_samples_is_rebuilt_with_the_same_settings(pets, tiny_backbones, cache):
+    precompute(pets, backbones=tiny_backbones, templates=["my {}"], test_fraction=0.2)
+    before = clipviz.open("pets")
+    shutil.rmtree(cache / "pets/samples")
+    assert set(precompute(pets).encoded.values()) == {0}
+    after = clipviz.open("pets")
+    assert after.samples.equals(before.samples)
+    assert (after.templates, after.backbones) == (["my {}"], before.backbones)
+
+
 def test_a_failed_backbone_is_named_and_the_others_finish(pets, tiny_backbones, cli):
     error = cli("precompute", pets, "--backbone", "ViT-B-32:nosuchtag", "--backbone", tiny_backbones[0], fails=True)
     assert "ViT-B-32:nosuchtag failed" in error

@@ -81,16 +81,15 @@ def _ensemble(options: argparse.Namespace) -> None:
     if options.save and options.all_subsets:
         raise ClipvizError("--save writes one model, so it cannot go with --all-subsets.")
     recipe = replace(recipe, method=methods[0], settings=dict(options.set))
+    rows = list(_evaluate_each(trainer, recipe, methods, required=bool(options.method)))
+    if not rows:
+        raise ClipvizError(f"No method can be fitted on {options.name}.")
     if options.all_subsets:
         rows = []
         with progress_bars() as progress:
             for row in all_subsets(trainer, recipe, methods):
                 progress("Fitting", round(100 * row.pop("done")), 100)
                 rows.append(row)
-    else:
-        rows = list(_evaluate_each(trainer, recipe, methods, required=bool(options.method)))
-    if not rows:
-        evaluate(trainer, recipe)  # raises, and names the cause
     if options.save:
         save(trainer.fit(recipe), options.save)
         remark(f"Saved {options.save}. Next: clipviz predict FILE IMAGES")
@@ -127,14 +126,17 @@ def _recommend(options: argparse.Namespace) -> None:
     costs = measured_costs(trainer.study, recipe.backbones)
     methods = options.method or [name for name in deployment.DEFAULT_METHODS if name in methods_for(recipe)]
     with progress_bars() as progress:
-        found = deployment.survey(
+        found, left_out = deployment.survey(
             trainer, recipe, methods, costs, lambda done: progress("Fitting", round(100 * done), 100)
         )
     chosen = deployment.recommend(found, budget=options.budget, tolerance=options.tolerance)
     if options.save:
         save(chosen.model(trainer), options.save)
     table = deployment.option_table(found, chosen)
-    remark(f"Chosen on held-out training images. Costs were measured on {costs.measured_on}.")
+    for reason in left_out:
+        remark(f"Left out: {reason}")
+    remark(f"Chosen on {len(trainer.held_out_rows(recipe.seed)):,} held-out training images and their labels.")
+    remark(f"Costs were measured on {costs.measured_on}.")
     if options.json:
         print_json(table)
     else:

@@ -95,6 +95,7 @@ def _read_samples(path: Path, classes: list[str], split_column: str) -> pd.DataF
             raise ClipvizError(f"{path}, line {line}: {column} is {table.at[line, column]!r}, but {expected}.")
 
     refuse(table["path"] == "", "path", "it must name a file")
+    refuse(table["path"].duplicated(), "path", "an earlier line has that path too")
     ids = pd.to_numeric(table["class_id"], errors="coerce")
     refuse(~ids.isin(range(len(classes))), "class_id", f"classes.txt has ids 0 to {len(classes) - 1}")
     ids = ids.astype(int)

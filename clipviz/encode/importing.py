@@ -43,10 +43,11 @@ def import_embeddings(
     outcome = Outcome(dataset.name, len(keys), notes=manifest.notes)
 
     with dataset.writing():
-        if dataset.exists() and not replace_existing:
-            earlier, _ = dataset.read()
-            if not earlier.imported or earlier.source != manifest.source:
-                raise catalog.NameTaken(dataset.name, earlier)
+        earlier = dataset.manifest() if dataset.exists() and not replace_existing else None
+        if earlier and not (earlier.imported and earlier.source == manifest.source):
+            raise catalog.NameTaken(dataset.name, earlier)
+        earlier_root = Path(earlier.image_root) if earlier and earlier.image_root else None
+        image_root = image_root or earlier_root
         for backbone in content.backbones:
             manifest.backbones.append(_store(dataset, content, backbone, keys, progress))
             outcome.encoded[backbone.name] = len(keys)
@@ -54,6 +55,8 @@ def import_embeddings(
                 manifest.notes.append(f"{backbone.name}'s image embeddings have unit length, so UN and DN are not raw.")
         if image_root:
             manifest.image_root = str(image_root)
+            if image_root != earlier_root:
+                dataset.thumbnails.clear()
             files = {key: image_root / path for key, path in zip(keys, paths, strict=True)}
             if lacking := _make_thumbnails(dataset.thumbnails, files, progress):
                 outcome.notes = [*manifest.notes, f"{len(lacking):,} images have no picture, such as {lacking[0]}."]

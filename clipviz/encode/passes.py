@@ -58,7 +58,7 @@ def batch_size(backbone: "Backbone") -> int:
     return 16 if backbone.device == "cpu" else 256
 
 
-def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored: StoredBackbone) -> StoredBackbone:
+def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored: StoredBackbone) -> None:
     """Record the loaded backbone. Embeddings that other weights made under the same name are dropped."""
     record = BackboneRecord(
         name=weights.name,
@@ -73,11 +73,11 @@ def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored:
     )
     earlier = stored.record() if stored.has_record() else record
     if earlier.checksum != record.checksum:
-        stored = stored.cleared()
+        stored.images.clear()
+        stored.texts.clear()
     elif (earlier.device, earlier.precision) == (record.device, record.precision):
         record.images_per_second = earlier.images_per_second
     stored.save(record)
-    return stored
 
 
 def embed_prompts(

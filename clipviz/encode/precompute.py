@@ -18,7 +18,7 @@ from clipviz.encode.pixels import Pixels, hash_files, open_pixels
 from clipviz.encode.weights import PAPER_BACKBONES, Weights, parse_weights
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
-from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
+from clipviz.store.dataset import DamagedCache, StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, Manifest
 
 
@@ -73,9 +73,15 @@ def precompute(
 def _earlier_state(
     dataset: StoredDataset, found: Source, samples: pd.DataFrame, replace_existing: bool
 ) -> tuple[Manifest, pd.DataFrame]:
+    earlier = samples.iloc[:0].assign(split="")
     if replace_existing or not dataset.exists():
-        return Manifest(found.classes, {DEFAULT_PROMPTS: [DEFAULT_TEMPLATE]}), samples.iloc[:0].assign(split="")
-    manifest, earlier = dataset.read()
+        return Manifest(found.classes, {DEFAULT_PROMPTS: [DEFAULT_TEMPLATE]}), earlier
+    manifest = dataset.manifest()
+    try:
+        earlier = dataset.read()[1]
+    except DamagedCache:
+        if manifest.test_fraction:
+            found.notes.append("The table of samples was damaged, so the split was drawn again.")
     moved = earlier["key"].isin(samples["key"]).mean() > 0.5 and not (
         manifest.source and Path(manifest.source).exists()
     )
@@ -111,13 +117,14 @@ class _Run:
         wanted.sort(key=lambda weights: weights.spec not in listed)
         finished: dict[str, StoredBackbone] = {}
         specs = {weights.spec for weights in wanted}
-        for spec, stored in listed.items():
-            if spec not in specs and self._covers(stored):  # its weights are gone, but nothing needs them
+        for spec in [spec for spec in self.manifest.wanted_weights if spec not in specs]:
+            stored = listed.get(spec) or self._unlisted(spec)
+            if stored and self._covers(stored):  # its weights are gone, but nothing needs them
                 finished[stored.id] = stored
                 outcome.failed.pop(spec, None)
         for position, weights in enumerate(wanted, 1):
             try:
-                stored, outcome.encoded[weights.name] = self._complete(weights, keep=position < len(wanted))
+                stored, outcome.encoded[weights.name] = self._complete(weights, outcome, keep=position < len(wanted))
                 finished[stored.id] = stored
             except BackboneFailed as error:
                 outcome.failed[weights.name] = str(error)
@@ -132,6 +139,10 @@ class _Run:
     def _listed(self) -> dict[str, StoredBackbone]:
         backbones = map(self.dataset.backbone, self.manifest.backbones)
         return {stored.record().weights: stored for stored in backbones if stored.has_record()}
+
+    def _unlisted(self, spec: str) -> StoredBackbone | None:
+        matches = [stored for stored in self.dataset.every_backbone() if stored.record().weights == spec]
+        return matches[0] if len(matches) == 1 else None
 
     def _parse(self, specs: Sequence[str], outcome: Outcome) -> list[Weights]:
         by_identity = {}
@@ -154,14 +165,18 @@ class _Run:
     def _covers(self, stored: StoredBackbone) -> bool:
         return stored.has_record() and not self._new_images(stored) and not stored.texts.missing(self._prompts)
 
-    def _complete(self, weights: Weights, *, keep: bool) -> tuple[StoredBackbone, int]:
+    def _complete(self, weights: Weights, outcome: Outcome, *, keep: bool) -> tuple[StoredBackbone, int]:
         precision = cast(Precision, self.manifest.precision)
         stored = self.dataset.backbone_for(weights.identity, precision)
+        if stored.has_record() and (record := stored.record()).weights != weights.spec:  # the checkpoint has moved
+            stored.save(replace(record, weights=weights.spec))
+            self.manifest.wanted_weights = [spec for spec in self.manifest.wanted_weights if spec != record.weights]
+            outcome.failed.pop(record.weights, None)
         if self._covers(stored):
             return stored, 0
         self.progress(f"Loading {weights.name}", 0, 0)
         backbone = passes.load(weights, precision)
-        stored = passes.attach(backbone, weights, precision, stored)
+        passes.attach(backbone, weights, precision, stored)
         passes.embed_prompts(backbone, stored, self._prompts, self.progress)
         if keys := self._new_images(stored):
             passes.embed_images(backbone, stored, self.pixels, keys, keep=keep, progress=self.progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from clipviz.ensemble.costs import Costs
 from clipviz.ensemble.evaluation import with_method
 from clipviz.ensemble.methods import METHODS
 from clipviz.ensemble.model import Cascade, Model
-from clipviz.ensemble.trainer import Recipe, Trainer
+from clipviz.ensemble.trainer import CannotFit, Recipe, Trainer
 from clipviz.errors import ClipvizError
 
 ALONE = "One backbone"
@@ -31,7 +32,8 @@ class Option:
     cost: float
     first: Recipe | None = None  # for a cascade, what runs before `recipe`
     threshold: float = 0.0
-    escalated: float = 0.0  # share of the test images
+    planned: float = 0.0  # share of the held-out images under the threshold
+    escalated: float = 0.0  # and of the test images
 
     @property
     def kind(self) -> str:
@@ -41,11 +43,16 @@ class Option:
     def description(self) -> str:
         if self.first is None:
             return _describe(self.recipe)
-        return f"{_describe(self.first)}, then {_describe(self.recipe)} when under {self.threshold:.1%} sure"
+        return f"{_describe(self.first)}, passing its least sure {self.planned:.0%} on to {_describe(self.recipe)}"
 
     def model(self, trainer: Trainer) -> Model:
         last = trainer.fit(self.recipe)
         return Cascade(trainer.fit(self.first), last, self.threshold) if self.first else last
+
+
+class Survey(NamedTuple):
+    options: list[Option]
+    left_out: list[str]  # why, for each method that could not be fitted on every subset
 
 
 def survey(
@@ -54,18 +61,24 @@ def survey(
     methods: Sequence[str],
     costs: Costs,
     progress: Callable[[float], None] = lambda done: None,
-) -> list[Option]:
+) -> Survey:
     """Each backbone alone, each method on each subset, and cascades from the cheapest backbone to the best of those."""
     backbones = trainer.complete(recipe).backbones
     plan = [replace(with_method(recipe, "log-avg"), backbones=(name,)) for name in backbones]
     for name in methods:
-        smallest = 1 if METHODS[name].learns_classes else 2  # the others change no answer of a single backbone
+        smallest = 1 if METHODS[name].learns_classes else 2  # the others only weigh backbones against each other
         plan += [replace(with_method(recipe, name), backbones=subset) for subset in subsets(backbones, smallest)]
-    options = []
+    options, left_out = [], {}
     for done, step in enumerate(plan, 1):
-        cost = sum(costs.milliseconds[name] for name in step.backbones)
-        held_out, test = trainer.held_out_predictions(step), trainer.predictions(step)
-        options.append(Option(step, 100 * held_out.accuracy, cost, 100 * test.accuracy, cost))
+        try:
+            held_out, test = trainer.held_out_predictions(step), trainer.predictions(step)
+        except CannotFit as reason:
+            if done <= len(backbones):  # not even single backbones can be compared
+                raise
+            left_out[step.method] = str(reason)
+        else:
+            cost = sum(costs.milliseconds[name] for name in step.backbones)
+            options.append(Option(step, 100 * held_out.accuracy, cost, 100 * test.accuracy, cost))
         progress(done / len(plan))
 
     cheapest = min(backbones, key=costs.milliseconds.__getitem__)
@@ -73,14 +86,14 @@ def survey(
     for second in {recommend(options, tolerance=tolerance).recipe: None for tolerance in (0, DEFAULT_TOLERANCE)}:
         if second.backbones != (cheapest,):
             options += _cascades(trainer, first.recipe, second, costs)
-    return options
+    return Survey(options, list(left_out.values()))
 
 
 def recommend(
     options: Sequence[Option], *, budget: float | None = None, tolerance: float = DEFAULT_TOLERANCE
 ) -> Option:
     """The cheapest option within the budget whose held-out accuracy is within `tolerance` points of the best there."""
-    if tolerance < 0:
+    if not tolerance >= 0:
         raise ClipvizError(f"The tolerance must be 0 or more points, not {tolerance}.")
     affordable = [option for option in options if budget is None or option.held_out_cost <= budget]
     if not affordable:
@@ -112,6 +125,7 @@ def option_table(options: Sequence[Option], chosen: Option) -> pd.DataFrame:
             "held_out": option.held_out,
             "accuracy": option.accuracy,
             "milliseconds": option.cost,
+            "threshold": 100 * option.threshold if option.first else None,
             "escalated": 100 * option.escalated if option.first else None,
             "pareto": any(option is member for member in front),
             "recommended": option is chosen,
@@ -142,8 +156,9 @@ def _cascades(trainer: Trainer, first: Recipe, second: Recipe, costs: Costs) -> 
             100 * float(np.where(escalate, dear.correct, cheap.correct).mean())
             for escalate, (cheap, dear) in zip(unsure, stages, strict=True)
         )
-        held_out_cost, cost = (base + extra * float(escalate.mean()) for escalate in unsure)
-        cascades.append(Option(second, held_out, held_out_cost, test, cost, first, threshold, float(unsure[1].mean())))
+        shares = [float(escalate.mean()) for escalate in unsure]
+        held_out_cost, cost = (base + extra * share for share in shares)
+        cascades.append(Option(second, held_out, held_out_cost, test, cost, first, threshold, *shares))
     return cascades
 
 

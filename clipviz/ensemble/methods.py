@@ -19,6 +19,9 @@ class Setting:
     high: float
     help: str
 
+    def allows(self, value: float) -> bool:
+        return self.low <= value <= self.high or value == self.default
+
 
 @dataclass(frozen=True)
 class Method:
@@ -106,7 +109,7 @@ METHODS = {
         fusion.fit,
         {
             "weight": Setting(0.0, 0, 1000, "Of the discriminant. 0 chooses it on left-out rows."),
-            "shrinkage": Setting(0.0, 0, 1000, "The ridge on the covariance. 0 chooses it on left-out rows."),
+            "shrinkage": Setting(0.0, 0.01, 1000, "The ridge on the covariance. 0 chooses it on left-out rows."),
             "rounds": Setting(4, 0, 50, "Of self-training on the other training images. 0 uses labelled ones alone."),
         },
         ("L-BFGS step", "Leave-one-out loss"),
@@ -145,7 +148,7 @@ def complete_settings(method: str, given: Settings) -> dict[str, float]:
     for name, value in given.items():
         if name not in known:
             raise ClipvizError(f"{method} has no setting {name!r}. It has: {', '.join(known) or 'none'}.")
-        if not known[name].low <= value <= known[name].high:
+        if not known[name].allows(value):
             raise ClipvizError(
                 f"{method}’s {name} must be from {known[name].low:g} to {known[name].high:g}, not {value}."
             )

@@ -59,7 +59,7 @@ class Trainer:
         return self._predictions(self.complete(recipe))
 
     def held_out_predictions(self, recipe: Recipe) -> Predictions:
-        """On a quarter of each class's training rows, from a fit that saw neither their labels nor their images."""
+        """On a quarter of each class's training rows, from a fit without them. Only DN's mean has seen them."""
         rows = self.held_out_rows(recipe.seed)
         if not len(rows):
             raise CannotFit(f"{self.study.name} has too few training images to hold any out.")
@@ -185,7 +185,9 @@ class Trainer:
 
     def _check_rows(self, rows: np.ndarray, backbones: Sequence[str], what: str) -> None:
         if not len(rows):
-            raise CannotFit(f"{what} needs training images, and {self.study.name} has none.")
+            raise CannotFit(
+                f"{what} needs training images, and {self.study.name} has none. Averages and votes need none."
+            )
         if len(rows) > (limit := self._row_limit(backbones)):
             raise CannotFit(
                 f"{what} can fit on at most {limit:,} labelled images with these classes and backbones, "

@@ -1,7 +1,6 @@
 """One dataset's folder. The manifest is written last, so a reader always finds a whole dataset."""
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,12 +18,18 @@ from clipviz.store.files import PARTIAL_SUFFIX, is_intact, write_immutable, writ
 from clipviz.store.records import FORMAT_VERSION, BackboneRecord, Manifest
 from clipviz.store.shards import Thumbnails, Vectors
 
+MANIFEST = "manifest.json"
+
 
 class DamagedCache(ClipvizError):
     def __init__(self, path: Path) -> None:
         super().__init__(
-            f"{path} is missing or damaged. Run the precompute or import again with --replace; "
-            "intact embeddings are reused."
+            f"{path} is missing or damaged. Run the precompute or import again, which reuses what is intact."
+            + (
+                " The settings were in that file, so add --replace and all your options."
+                if path.name == MANIFEST
+                else ""
+            )
         )
 
 
@@ -68,17 +73,13 @@ class StoredBackbone:
     def save(self, record: BackboneRecord) -> None:
         write_json(self._record_file, asdict(record))
 
-    def cleared(self) -> "StoredBackbone":
-        shutil.rmtree(self._record_file.parent)
-        return StoredBackbone(self._record_file.parent)
-
 
 class StoredDataset:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.name = folder.name
         self.thumbnails = Thumbnails(folder / "thumbnails")
-        self._manifest_file = folder / "manifest.json"
+        self._manifest_file = folder / MANIFEST
 
     def exists(self) -> bool:
         return self._manifest_file.is_file()
@@ -89,6 +90,13 @@ class StoredDataset:
 
     def read(self) -> tuple[Manifest, pd.DataFrame]:
         """The manifest and its samples: path, class_id, split, key and any extra columns."""
+        manifest = self.manifest()
+        samples_file = self.folder / "samples" / Path(manifest.samples_file).name
+        if not (samples_file.is_file() and is_intact(samples_file)):
+            raise DamagedCache(samples_file)
+        return manifest, pd.read_parquet(samples_file)
+
+    def manifest(self) -> Manifest:
         fields = _read_json(self._manifest_file)
         try:
             if fields["format"] > FORMAT_VERSION:
@@ -96,13 +104,13 @@ class StoredDataset:
                     f"{self.name} is in cache format {fields['format']}, and this clipviz reads up to "
                     f"{FORMAT_VERSION}. Upgrade clipviz."
                 )
-            manifest = Manifest(**fields)
+            return Manifest(**fields)
         except (KeyError, TypeError):
             raise DamagedCache(self._manifest_file) from None
-        samples_file = self.folder / "samples" / Path(manifest.samples_file).name
-        if not (samples_file.is_file() and is_intact(samples_file)):
-            raise DamagedCache(samples_file)
-        return manifest, pd.read_parquet(samples_file)
+
+    def every_backbone(self) -> list[StoredBackbone]:
+        """Also those that the manifest does not list."""
+        return [stored for stored in map(StoredBackbone, self.folder.glob("backbones/*/")) if stored.has_record()]
 
     def backbone(self, backbone_id: str) -> StoredBackbone:
         return StoredBackbone(self.folder / "backbones" / Path(backbone_id).name)

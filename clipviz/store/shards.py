@@ -38,6 +38,11 @@ class Shards(ABC, Generic[Value]):
             path = write_immutable(self.folder, self._serialize(part), self.suffix)
             index.update((key, (path, row)) for row, key in enumerate(self._keys(path)))
 
+    def clear(self) -> None:
+        for path in self.folder.glob(f"*{self.suffix}"):
+            path.unlink()
+        self.__dict__.pop("_index", None)
+
     def merge_small(self) -> None:
         """Join the small shards that frequent saves leave behind."""
         held = defaultdict(list)

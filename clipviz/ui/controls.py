@@ -9,6 +9,8 @@ import plotly.graph_objects as go
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from clipviz.ui import words
+
 _CHART_CONFIG = {
     "displaylogo": False,
     "modeBarButtonsToRemove": ["select2d", "lasso2d", "zoom2d", "pan2d", "autoScale2d"],
@@ -18,11 +20,18 @@ _CHART_CONFIG = {
 def switch(label: str, options: Sequence[str], key: str, *, default: str | None = None, **style: Any) -> str:
     """One of a few options that clipviz names. Users' text belongs in `pick`, which does not read Markdown."""
     default = default or options[0]
+    _read_link(key, options, str)
     return st.segmented_control(label, options, default=default, required=True, key=key, bind="query-params", **style)
 
 
 def pick(label: str, options: Sequence[Any], key: str, **style: Any) -> Any:
+    _read_link(key, options, style.get("format_func", str))
     return st.selectbox(label, options, key=key, bind="query-params", **style)
+
+
+def pick_some(label: str, options: Sequence[Any], key: str, **style: Any) -> list[Any]:
+    _read_link(key, options, style.get("format_func", str), several=True)
+    return st.multiselect(label, options, key=key, bind="query-params", **style)
 
 
 def pick_class(label: str, class_labels: Sequence[str], key: str) -> int | None:
@@ -34,11 +43,27 @@ def set_controls(**values: Any) -> None:
     st.session_state.update(values)
 
 
+def note_page(title: str) -> None:
+    st.session_state.update(previous_page=st.session_state.get("current_page"), current_page=title)
+
+
+def carry(**values: Any) -> None:
+    """Keep these for the next page that draws them. Streamlit drops a page's own values when it is left."""
+    st.session_state.setdefault("carried", {}).update(values)
+
+
+def carried(key: str) -> str:
+    kept = st.session_state.get("carried", {})
+    if key in kept and st.session_state["previous_page"] != st.session_state["current_page"]:
+        st.session_state[key] = kept[key]
+    return key
+
+
 def chart(figure: go.Figure, key: str, on_click: Callable[[Any], None] | None = None) -> None:
     """`on_click` gets the value that the figure attached to the clicked point."""
 
     def clicked() -> None:
-        points = [point for point in st.session_state[key].selection.points if "customdata" in point]
+        points = [point for point in _event(key).selection.points if "customdata" in point]
         if points and on_click:
             on_click(json.loads(points[0]["customdata"]))
 
@@ -49,7 +74,7 @@ def lasso_chart(figure: go.Figure, key: str) -> None:
     """A loop drawn on it goes into the URL, where `linked_outline` reads it."""
 
     def looped() -> None:
-        for loop in st.session_state[key].selection.lasso[-1:]:
+        for loop in _event(key).selection.lasso[-1:]:
             corners = np.column_stack([loop["x"], loop["y"]])
             st.query_params["loop"] = "_".join(f"{value:.2f}" for value in corners[:: 1 + len(corners) // 40].ravel())
 
@@ -75,7 +100,34 @@ def tile(place: DeltaGenerator, label: str, value: str, detail: str) -> None:
     place.metric(label, value, delta_description=detail)
 
 
+def _read_link(key: str, options: Sequence[Any], label_of: Callable[[Any], str], *, several: bool = False) -> None:
+    """On arrival, take a link's values in any letter case, and name those that Streamlit would drop in silence."""
+    linked = st.query_params.get_all(key) if st.session_state["previous_page"] is None else []
+    if set(linked) <= {"", *map(label_of, options)}:
+        return
+    known = {spell(option).lower(): option for option in options for spell in (str, label_of)}
+    if unknown := [value for value in linked if value.lower() not in known]:
+        st.toast(
+            words.escape(f"The link’s {key}={unknown[0]} is not available here."),
+            icon=":material/link_off:",
+            duration="long",
+        )
+    if found := [known[value.lower()] for value in linked if value.lower() in known]:
+        st.session_state[key] = found if several else found[-1]
+
+
 def _plot(figure: go.Figure, key: str, **events: Any) -> None:
     figure.update_layout(template="streamlit", modebar={"bgcolor": "rgba(0,0,0,0)"})
     config = _CHART_CONFIG | {"toImageButtonOptions": {"format": "svg", "filename": key}}
-    st.plotly_chart(figure, key=key, config=config, **events)
+    st.container(key=key).plotly_chart(figure, key=_widget_key(key), config=config, **events)
+
+
+def _widget_key(key: str) -> str:
+    return f"{key}.{st.session_state.get(f'{key}.events', 0)}"
+
+
+def _event(key: str) -> Any:
+    """The chart then starts afresh: plotly would read a second click on the same mark as clearing it."""
+    event = st.session_state[_widget_key(key)]
+    st.session_state[f"{key}.events"] = st.session_state.get(f"{key}.events", 0) + 1
+    return event

@@ -15,8 +15,10 @@ from clipviz.ui import controls, view
 def recipe_controls(method: str = "log-avg") -> Recipe:
     """Draws labels, seed and the method's settings. Backbones, normalization and probes come from the sidebar."""
     shown = view.current()
-    shots = controls.pick("Labels a class", [ALL_SHOTS, *shot_counts(shown.trainer)], "shots", width=130)
-    seed = st.number_input("Seed", 0, 9999, key="seed", bind="query-params", width=130)
+    asked = str(st.session_state.get(controls.carried("shots"), st.query_params.get("shots")))
+    counts = sorted({*shot_counts(shown.trainer), *([int(asked)] if asked.isdecimal() and int(asked) else [])})
+    shots = controls.pick("Labels a class", [ALL_SHOTS, *counts], "shots", width=130)
+    seed = st.number_input("Seed", 0, 9999, key=controls.carried("seed"), bind="query-params", width=130)
     settings = {}
     if METHODS[method].settings:
         with st.popover("Settings", icon=":material/tune:"):
@@ -24,15 +26,16 @@ def recipe_controls(method: str = "log-avg") -> Recipe:
                 kind = type(setting.default)
                 settings[name] = st.number_input(
                     name.replace("_", " ").capitalize(),
-                    kind(setting.low),
+                    kind(min(setting.low, setting.default)),
                     kind(setting.high),
                     setting.default,
                     step=1 if kind is int else setting.default / 2 or 1.0,
                     format="%d" if kind is int else "%g",
                     help=setting.help,
-                    key=f"{method}.{name}",
+                    key=controls.carried(f"{method}.{name}"),
                     bind="query-params",
                 )
+    controls.carry(shots=shots, seed=seed, **{f"{method}.{name}": value for name, value in settings.items()})
     return replace(
         shown.recipe, method=method, shots=None if shots == ALL_SHOTS else shots, seed=seed, settings=settings
     )

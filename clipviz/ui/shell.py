@@ -5,7 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from clipviz.errors import ClipvizError
-from clipviz.ui import navigation, sidebar, words
+from clipviz.ui import controls, navigation, sidebar, words
 
 HERE = Path(__file__).parent
 
@@ -14,6 +14,7 @@ st.logo(str(HERE / "logo.svg"), icon_image=str(HERE / "icon.svg"), size="large")
 st.html(HERE / "shell.css")
 page = st.navigation(navigation.pages(), expanded=True)
 st.set_page_config(page_title=f"{page.title} · clipviz")
+controls.note_page(page.title)
 try:
     sidebar.draw()
     page.run()

@@ -44,7 +44,7 @@ def draw() -> None:
         if len(trainer.study.splits) > 1:
             trainer, identity = open_trainer(dataset, controls.pick("Split", trainer.study.splits, "split"))
         study = trainer.study
-        chosen = st.multiselect(
+        chosen = controls.pick_some(
             "Backbones",
             study.backbones,
             max_selections=MAX_COMPARED,
@@ -52,17 +52,14 @@ def draw() -> None:
             if len(study.backbones) <= MAX_COMPARED
             else f"The first {MAX_COMPARED}",
             key="backbone",
-            bind="query-params",
             wrap=True,
         )
-        normalization = st.segmented_control(
+        normalization = controls.switch(
             "Normalization",
             NORMALIZATIONS,
+            "norm",
             default=DEFAULT_NORMALIZATION,
-            required=True,
             help=_NORMALIZATION_HELP,
-            key="norm",
-            bind="query-params",
             width="stretch",
         )
         classifiers = ["Zero-shot", "Linear probe"] if len(study.train_rows) else ["Zero-shot"]
