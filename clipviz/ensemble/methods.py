@@ -124,7 +124,7 @@ METHODS = {
         discriminant.apply,
         self_training.fit,
         {
-            "rounds": Setting(5, 1, 50, "Times to guess and refit."),
+            "rounds": Setting(5, 1, 50, "Times to guess and refit, on a large pool."),
             "balance": Setting(0.65, 0, 1, "0 keeps the guesses’ class sizes, and 1 forces equal ones."),
             "weight": Setting(15.0, 0, 1000, "Of the discriminant, on a large pool."),
             "shrinkage": Setting(2.0, 0.01, 1000, "The ridge on the covariance."),

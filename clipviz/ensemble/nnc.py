@@ -16,7 +16,7 @@ from clipviz.ensemble.training import (
 )
 from clipviz.ensemble.unlabelled import trust
 
-BIAS_PENALTY = 50.0
+BIAS_PENALTY = 15.0
 _CURVATURE_ROWS = 256
 _EFFECTIVE_FEATURES = 30  # the variance of CLIP features lies in about this many directions
 

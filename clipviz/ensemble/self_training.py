@@ -27,7 +27,7 @@ def fit(batch: Batch, labels: np.ndarray, settings: Settings, seed: int) -> Fit:
         labels,
         weight=weight,
         balance=settings["balance"],
-        rounds=int(settings["rounds"]),
+        rounds=max(1, round(settings["rounds"] * pool_trust**3)),  # on a small pool, later rounds drift
     )
     class_bias = balancing_bias(logits, min(_FINAL_BALANCE, settings["balance"]) * pool_trust)
     cooling = 1 / (1 + pool_trust)  # both terms hold the same evidence, so their plain sum would be overconfident
