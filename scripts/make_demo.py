@@ -19,6 +19,7 @@ from clipviz.store.dataset import StoredDataset
 DRAWINGS = Path("/usr/share/openclipart/png")
 BACKBONES = ("ViT-B-32", "RN50", "ViT-B-16", "ViT-L-14")
 TEMPLATE = "clip art of a {}."
+RUNS = ("--method=coop", "--method=coop --dor", "--method=kgcoop")
 CREDIT = (
     "Public-domain drawings from the Open Clip Art Library. Each label is the folder that the library filed the "
     "drawing in, and some are doubtful: they were kept, since finding them is part of the demo."
@@ -29,8 +30,10 @@ def make_demo(work: Path) -> None:
     write_images(DRAWINGS, work / "images")
     os.environ["CLIPVIZ_CACHE"] = str(work / "cache")
     options = [f"--backbone={name}" for name in BACKBONES]
-    if status := main(["precompute", str(work / "images"), "--name=demo", f"--template={TEMPLATE}", *options]):
-        sys.exit(status)
+    precompute = ["precompute", str(work / "images"), "--name=demo", f"--template={TEMPLATE}", *options]
+    for command in [precompute, *(["tune", "demo", *run.split()] for run in RUNS)]:
+        if status := main(command):
+            sys.exit(status)
 
     built = catalog.find("demo")
     shutil.rmtree(demo_folder(), ignore_errors=True)

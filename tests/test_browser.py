@@ -13,10 +13,14 @@ from playwright.sync_api import expect
 from synthetic import save_embeddings
 
 import clipviz
+from clipviz.analysis.agreement import Agreement
+from clipviz.analysis.calibration import ece
 from clipviz.encode.importing import import_embeddings
 from clipviz.ensemble import Recipe, Trainer
 from clipviz.ensemble.alphas import image_alphas
 from clipviz.paths import app_folder
+from clipviz.tuning.diagnostics import zero_shot
+from clipviz.tuning.runs import kept_runs
 
 STREAMLIT = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true"]
 
@@ -207,3 +211,47 @@ def test_the_subset_heatmap_fills_in_and_opens_a_cell(page, url):
     expect(page.locator(".st-key-subsets .textpoint").filter(has_text="★")).to_have_count(1)
     click_centre(page, marks(page, "subsets", "scatterlayer").nth(1))
     expect(page.locator(".finding").first).to_contain_text("Log-Avg reaches")
+
+
+def test_training_cancelling_and_comparing_runs(page, url, server_cache, demo, monkeypatch):
+    link = f"{url}/prompt_tuning?dataset=clipart&runs=CoOp&coop.live.lambda=3"
+    page.goto(f"{link}&steps=5000")
+    page.get_by_role("button", name="Train").click()
+    page.reload()
+    expect(page.locator(".st-key-live .js-line").first).to_be_attached(timeout=120_000)
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("Cancelled.")).to_be_visible()
+
+    page.goto(f"{link}&steps=4")
+    page.get_by_role("button", name="Train").click()
+    label = "CoOp+DOR, λ 3, 4 steps"
+    expect(page.locator(".finding").first).to_contain_text(label, timeout=120_000)
+    monkeypatch.setenv("CLIPVIZ_CACHE", str(server_cache))
+    runs = {run.recipe.label: run for run in kept_runs(demo) if run.recipe.seed == 1}
+    assert [name for name in runs if "steps" in name] == [label]
+    new = runs[label].predictions(demo, "new")
+    expect(page.locator(".finding").first).to_contain_text(f"{100 * ece(new):.1f} at {new.accuracy:.1%}")
+    expect(page.locator(".st-key-new-reliability .legendtext")).to_contain_text(["Zero-shot", "CoOp", label])
+
+    page.get_by_role("tab", name="Fixed and broken").click()
+    members = [zero_shot(demo, runs[label].recipe, "new"), runs["CoOp"].predictions(demo, "new"), new]
+    agreement = Agreement(members)
+    rarest = min(agreement.intersections(), key=lambda part: part.count)
+    click_centre(page, marks(page, "upset").nth(agreement.intersections().index(rarest)))
+    expect_gallery(page, demo.samples["path"][new.rows[agreement.exactly(rarest.right)]].tolist())
+
+
+def test_editing_a_prompt_and_keeping_it(page, url, server_cache, monkeypatch):
+    page.goto(f"{url}/prompts?dataset=clipart&backbone=ViT-B-32")
+    settle(page)
+    page.locator("textarea").fill("a photo of a {}.")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".finding").first).to_contain_text("The edit takes", timeout=120_000)
+    sentence = page.locator(".finding").first.inner_text()
+    page.get_by_role("button", name="Keep as a prompt set").click()
+    page.get_by_role("textbox", name="Name", exact=True).fill("photos")
+    page.get_by_role("button", name="Keep", exact=True).click()
+    expect(page).to_have_url(re.compile("prompts=photos"), timeout=120_000)
+    monkeypatch.setenv("CLIPVIZ_CACHE", str(server_cache))
+    kept = clipviz.open("clipart", prompts="photos")
+    assert f"to {kept.predictions('ViT-B-32', rows=kept.train_rows).accuracy:.1%} on the training images" in sentence

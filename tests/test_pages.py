@@ -26,6 +26,7 @@ OTHER_VIEWS = [
     ("alphas", {"by": "By who was right"}),
     ("alphas", {"by": "Map", "loop": "-9_-9_9_-9_0_9"}),
     ("deploy", {"options": "Mistakes"}),
+    ("prompt_tuning", {"tuning": "Experiments"}),
 ]
 
 

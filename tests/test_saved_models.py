@@ -7,10 +7,11 @@ from tiny_clip import save_tiny_clip
 import clipviz
 from clipviz import ClipvizError
 from clipviz.encode.precompute import precompute
-from clipviz.ensemble import METHODS, Recipe, Trainer, load, save, saving
+from clipviz.ensemble import METHODS, Recipe, Trainer, load, save
 from clipviz.ensemble.costs import measured_costs
 from clipviz.ensemble.model import Cascade, score
 from clipviz.ensemble.predict import predict
+from clipviz.store import bundles
 
 
 @pytest.fixture
@@ -68,12 +69,12 @@ def test_changed_weights_are_refused(tmp_path, cli):
 def test_other_files_are_neither_loaded_nor_overwritten(make_study, tmp_path, monkeypatch):
     model = Trainer(make_study()).fit(Recipe())
     (tmp_path / "notes").write_text("mine")
-    with pytest.raises(ClipvizError, match="not a whole clipviz model"):
+    with pytest.raises(ClipvizError, match="not a file that clipviz saved"):
         load(tmp_path / "notes")
     with pytest.raises(ClipvizError, match="left alone"):
         save(model, tmp_path / "notes")
     save(model, tmp_path / "model")
-    monkeypatch.setattr(saving, "MODEL_FORMAT", 0)
+    monkeypatch.setattr(bundles, "BUNDLE_FORMAT", 0)
     with pytest.raises(ClipvizError, match="newer clipviz"):
         load(tmp_path / "model")
 

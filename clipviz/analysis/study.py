@@ -1,5 +1,6 @@
 """One dataset with its backbones: what pages, commands and notebooks all read."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -23,6 +24,7 @@ from clipviz.data.splits import split_named
 from clipviz.errors import ClipvizError
 from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord
+from clipviz.store.workspace import PromptSet, Workspace
 
 Scaling = Literal["default", "checkpoint", "fitted"]
 _OWN_COLUMNS = ("path", "class_id", "key")
@@ -31,12 +33,17 @@ _OWN_COLUMNS = ("path", "class_id", "key")
 class Study:
     """Rows are positions in `samples`. Results are computed on first use and kept."""
 
-    def __init__(self, dataset: StoredDataset, *, split: str = "split") -> None:
+    def __init__(
+        self, dataset: StoredDataset, *, split: str = "split", prompts: str | PromptSet = DEFAULT_PROMPTS
+    ) -> None:
         self.dataset = dataset
         self.name = dataset.name
         self.manifest, self.samples = dataset.read()
         self.classes = self.manifest.classes
-        self.templates = self.manifest.prompt_sets[DEFAULT_PROMPTS]
+        self._prompts = self._find_prompts(prompts)
+        self.prompts = self._prompts.name if self._prompts else DEFAULT_PROMPTS
+        self.templates = list(self._prompts.templates) if self._prompts else self.manifest.prompt_sets[DEFAULT_PROMPTS]
+        self.class_names = list(self._prompts.class_names) if self._prompts else self.classes  # as prompts spell them
         self.labels: np.ndarray = self.samples["class_id"].to_numpy(np.intp)
         self.keys: list[str] = self.samples["key"].tolist()
 
@@ -57,6 +64,7 @@ class Study:
             name = f"{record.name} ({stored.id[:4]})" if record.name in self.records else record.name
             self._stored[name], self.records[name] = stored, record
         self.backbones = list(self.records)
+        self.backbone_ids = {name: stored.id for name, stored in self._stored.items()}
 
         self._images = lru_cache(16)(self._read_images)
         self._texts = lru_cache(16)(self._read_texts)
@@ -81,7 +89,19 @@ class Study:
 
     @cached_property
     def fingerprint(self) -> str:
-        return content_key(f"{self.manifest.samples_file}:{self.split}:{self.classes}".encode())
+        """Of the images in their order, their labels and the split."""
+        numbers = np.concatenate([self.labels, self.test_rows]).astype("<i8")
+        return content_key(json.dumps([self.keys, self.classes]).encode() + numbers.tobytes())
+
+    @cached_property
+    def prompt_fingerprint(self) -> str:
+        return content_key(json.dumps([self.templates, self.class_names]).encode())
+
+    def with_prompts(self, prompts: PromptSet) -> "Study":
+        other = Study(self.dataset, split=self.split, prompts=prompts)
+        if other.fingerprint == self.fingerprint:
+            other._images = self._images
+        return other
 
     def image_features(self, backbone: str) -> np.ndarray:
         """Raw N x D for every row, read-only."""
@@ -108,8 +128,9 @@ class Study:
         *,
         scaling: Scaling = "default",
         classes: Sequence[int] | None = None,
+        rows: np.ndarray | None = None,
     ) -> Predictions:
-        """Zero-shot predictions on the test rows; with `classes`, on those classes' rows and among them alone.
+        """Zero-shot predictions on the test rows or `rows`; with `classes`, on those classes' rows, among them alone.
 
         By default confidence uses the checkpoint's scale under L2 and DN+L2, and a fitted temperature under UN and DN,
         where that scale saturates.
@@ -121,13 +142,19 @@ class Study:
             if fitted is None and scaling == "fitted":
                 raise ClipvizError(f"{self.name} has no training rows to fit a temperature on.")
             temperature = fitted.value if fitted else self.natural_temperature(backbone, normalization)
-        return self._predictions(backbone, normalization, temperature, candidates)
+        on_test = self._predictions(backbone, normalization, temperature, candidates)
+        return on_test if rows is None else self.summarize(backbone, on_test.scores, rows, on_test.classes)
 
     def summarize(
-        self, name: str, scores: Callable[[np.ndarray], Scores], rows: np.ndarray | None = None
+        self,
+        name: str,
+        scores: Callable[[np.ndarray], Scores],
+        rows: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
     ) -> Predictions:
-        """Predictions among all classes from any classifier's scores, on the test rows or on `rows`."""
-        rows, classes = self.test_rows if rows is None else rows, np.arange(len(self.classes))
+        """Predictions from any classifier's scores over `classes`, on those classes' test rows or `rows`."""
+        classes = np.arange(len(self.classes)) if classes is None else classes
+        rows = self._among(self.test_rows if rows is None else rows, tuple(classes))
         return summarize(
             name, scores, rows=rows, labels=self.labels[rows], classes=classes, fingerprint=self.fingerprint
         )
@@ -160,6 +187,22 @@ class Study:
         """Where means of the image features come from."""
         return self.train_rows if len(self.train_rows) else self.test_rows
 
+    def _find_prompts(self, prompts: str | PromptSet) -> PromptSet | None:
+        if prompts == DEFAULT_PROMPTS:
+            return None
+        if isinstance(prompts, str):
+            kept = Workspace(self.dataset).prompt_set_names()
+            if prompts not in kept:
+                raise ClipvizError(
+                    f"{self.name} has no prompt set {prompts!r}. It has: {', '.join([DEFAULT_PROMPTS, *kept])}."
+                )
+            prompts = Workspace(self.dataset).prompt_set(prompts)
+        if list(prompts.classes) != self.classes:
+            raise ClipvizError(
+                f"The prompt set {prompts.name} was made for other classes. Save it again on the Prompts page."
+            )
+        return prompts
+
     def _candidates(self, classes: Sequence[int] | None) -> tuple[int, ...]:
         if classes is None:
             return tuple(range(len(self.classes)))
@@ -174,6 +217,12 @@ class Study:
         return _read_only(self._stored[backbone].images.get(self.keys))
 
     def _read_texts(self, backbone: str) -> np.ndarray:
+        if self._prompts:
+            if self.backbone_ids[backbone] not in self._prompts.texts:
+                raise ClipvizError(
+                    f"The prompt set {self.prompts} does not cover {backbone}. Save it again on the Prompts page."
+                )
+            return _read_only(self._prompts.texts[self.backbone_ids[backbone]])
         vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.classes, self.templates)])
         return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))
 
@@ -191,15 +240,8 @@ class Study:
 
     def _predict(self, backbone: str, normalization: str, temperature: float, classes: tuple[int, ...]) -> Predictions:
         head = self._head(backbone, normalization, classes).rescaled(1 / temperature)
-        images, rows = self.image_features(backbone), self._among(self.test_rows, classes)
-        return summarize(
-            backbone,
-            lambda some: Scores(head.logits(images[some])),
-            rows=rows,
-            labels=self.labels[rows],
-            classes=np.array(classes),
-            fingerprint=self.fingerprint,
-        )
+        images = self.image_features(backbone)
+        return self.summarize(backbone, lambda rows: Scores(head.logits(images[rows])), classes=np.array(classes))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

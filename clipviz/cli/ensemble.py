@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import pandas as pd
 
-import clipviz
 from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, NORMALIZATIONS
 from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, progress_bars, remark
+from clipviz.cli.study import add_study_options, open_study
 from clipviz.encode.timing import time_backbones
-from clipviz.ensemble import METHODS, Recipe, Trainer, deployment, load, save
+from clipviz.ensemble import METHODS, Recipe, Trainer, deployment, save
 from clipviz.ensemble.costs import measured_costs
 from clipviz.ensemble.evaluation import Row, all_subsets, best_probe, evaluate, format_p, methods_for
-from clipviz.ensemble.predict import predict
 from clipviz.ensemble.trainer import CannotFit
 from clipviz.errors import ClipvizError
 
@@ -37,23 +36,17 @@ def add_commands(commands: Commands) -> None:
         help="accuracy to give up for a cheaper option (default: %(default)s)",
     )
 
-    parser = add_command(commands, "predict", _predict)
-    parser.add_argument("file", help="a model from --save")
-    parser.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
-    add_json_option(parser)
-
     add_command(commands, "time", _time).add_argument("name", help="a cached dataset")
 
 
 def _add_recipe_options(parser: argparse.ArgumentParser, default_methods: str) -> None:
-    parser.add_argument("name", help="a cached dataset")
+    add_study_options(parser)
     parser.add_argument("--method", action="append", choices=METHODS, help=f"repeatable (default: {default_methods})")
     parser.add_argument("--backbone", action="append", default=[], help="repeatable (default: all)")
     parser.add_argument("--normalization", choices=NORMALIZATIONS, default=DEFAULT_NORMALIZATION)
     parser.add_argument("--shots", type=int, metavar="K", help="labels a class (default: all training rows)")
     parser.add_argument("--seed", type=int, default=0, metavar="S")
     parser.add_argument("--probe", action="store_true", help="combine linear probes in place of zero-shot logits")
-    parser.add_argument("--split-column", default="split", metavar="C", help="another split that the dataset holds")
     parser.add_argument("--save", metavar="FILE", help="write the model, for `clipviz predict`")
     add_json_option(parser)
 
@@ -67,7 +60,7 @@ def _setting(text: str) -> tuple[str, float]:
 
 
 def _open(options: argparse.Namespace) -> tuple[Trainer, Recipe]:
-    trainer = Trainer(clipviz.open(options.name, split=options.split_column))
+    trainer = Trainer(open_study(options))
     shared = {name: getattr(options, name) for name in ("normalization", "shots", "seed", "probe")}
     return trainer, trainer.complete(Recipe(backbones=options.backbone, **shared))
 
@@ -142,19 +135,6 @@ def _recommend(options: argparse.Namespace) -> None:
     else:
         print_table(table.loc[table["pareto"], ["held_out", "accuracy", "milliseconds", "option"]])
         print(deployment.advice(chosen, found))
-
-
-def _predict(options: argparse.Namespace) -> None:
-    """Classify images with a saved model."""
-    with progress_bars() as progress:
-        table = predict(load(options.file), options.images, progress=progress)
-    answered, unread = table[table["error"].isna()].drop(columns="error"), table.dropna(subset="error")
-    if options.json:
-        print_json(answered)
-    elif len(answered):
-        print_table(answered[["path", "label", "confidence"]])
-    if len(unread):
-        raise ClipvizError("\n".join(f"{row.path} was not classified: {row.error}" for row in unread.itertuples()))
 
 
 def _time(options: argparse.Namespace) -> None:

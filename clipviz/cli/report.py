@@ -2,10 +2,10 @@
 
 import argparse
 
-import clipviz
 from clipviz.analysis.normalization import NORMALIZATIONS
 from clipviz.analysis.report import report
 from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, remark
+from clipviz.cli.study import add_study_options, open_study
 
 _SHOWN = {
     "backbone": "backbone",
@@ -20,16 +20,15 @@ _SHOWN = {
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "report", _report)
-    parser.add_argument("name", help="a cached dataset")
+    add_study_options(parser)
     parser.add_argument("--backbone", action="append", default=[], help="repeatable (default: all)")
     parser.add_argument("--normalization", action="append", choices=NORMALIZATIONS, help="repeatable (default: all)")
-    parser.add_argument("--split-column", default="split", metavar="C", help="another split that the dataset holds")
     add_json_option(parser)
 
 
 def _report(options: argparse.Namespace) -> None:
     """Accuracy and calibration of each backbone and the oracle under each normalization."""
-    study = clipviz.open(options.name, split=options.split_column)
+    study = open_study(options)
     table = report(study, options.backbone, options.normalization or NORMALIZATIONS)
     if options.json:
         print_json(table)

@@ -10,7 +10,7 @@ from open_clip.modified_resnet import ModifiedResNet
 from open_clip.transformer import VisionTransformer
 from torch import Tensor
 
-from clipviz.encode.kernels import PRECISION_NAMES, choose_kernels
+from clipviz.encode.kernels import PRECISION_NAMES, Kernels, choose_kernels
 from clipviz.encode.loading import load_model, weights_checksum
 from clipviz.encode.packing import pack_prompts
 from clipviz.encode.preprocess import Preprocess
@@ -31,10 +31,10 @@ class Backbone:
 
     def __init__(self, weights: Weights, precision: Literal["auto", "fp32"] = "auto") -> None:
         self.weights = weights
-        self._model, self._tokenizer = load_model(weights)
+        self._model, self.tokenizer = load_model(weights)
         visual = self._model.visual
         self._image_tower_type = next((tower for tower in (ViTTower, ResNetTower) if tower.fits(visual)), None)
-        self._text_tower_fits = TextTower.fits(self._model, self._tokenizer)
+        self._text_tower_fits = TextTower.fits(self._model, self.tokenizer)
         both_fit = self._image_tower_type is not None and self._text_tower_fits
         self._kernels = choose_kernels(full_precision=precision == "fp32" or not both_fit)
 
@@ -59,9 +59,20 @@ class Backbone:
 
     def encode_texts(self, prompts: Sequence[str]) -> np.ndarray:
         """N prompts -> float32, N x D, unnormalised."""
-        tokens = [tokenize(prompt, self._tokenizer) for prompt in prompts]  # any refusal comes before the work
+        tokens = [tokenize(prompt, self.tokenizer) for prompt in prompts]  # any refusal comes before the work
         batches = self._packed_text_batches(tokens) if self._text_tower_fits else self._plain_text_batches(prompts)
         return self._collect(len(prompts), batches)
+
+    def trainable_text_tower(self) -> TextTower:
+        """With layers that pass gradients. They avoid fp16, in which small gradients vanish."""
+        if not self._text_tower_fits:
+            raise ClipvizError(
+                f"{self.weights.name}'s text tower cannot be prompt-tuned: that needs CLIP's own causal transformer "
+                "and tokenizer, as OpenAI's models have."
+            )
+        return TextTower(
+            self._model, Kernels(self.device, torch.bfloat16 if self.precision == "bf16" else torch.float32)
+        )
 
     @cached_property
     def _image_tower(self) -> ViTTower | ResNetTower | None:
@@ -85,7 +96,7 @@ class Backbone:
 
     def _plain_text_batches(self, prompts: Sequence[str]) -> Batches:
         for rows in _slices(len(prompts), PLAIN_BATCH_SIZE):
-            yield rows, self._model.encode_text(self._tokenizer(list(prompts[rows])).to(self.device), normalize=False)
+            yield rows, self._model.encode_text(self.tokenizer(list(prompts[rows])).to(self.device), normalize=False)
 
     def _collect(self, count: int, batches: Batches) -> np.ndarray:
         embeddings = np.empty((count, self.dimension), dtype=np.float32)

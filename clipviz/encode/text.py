@@ -41,10 +41,13 @@ class TextTower:
         return self.token_embedding[pack.tokens]
 
     def __call__(self, pack: Pack, token_vectors: Tensor) -> Tensor:
-        """The features of the pack's prompts, P x D. The vectors need not be `embed`'s: any may be learned ones."""
+        """Vectors ... x T x width -> the prompts' features ... x P x D. Any vector may be a learned one."""
         x = token_vectors + self.positional_embedding[pack.positions]
         ends = torch.tensor(pack.ends, device=self.device)
-        return self.transformer(x[None], ends, torch.from_numpy(pack.visibility()).to(self.device))[0]
+        features = self.transformer(
+            x.reshape(-1, *x.shape[-2:]), ends, torch.from_numpy(pack.visibility()).to(self.device)
+        )
+        return features.reshape(*x.shape[:-2], *features.shape[1:])
 
 
 def tokenize(prompt: str, tokenizer: Tokenizer) -> list[int]:

@@ -67,9 +67,12 @@ class Transformer:
             for block in source.resblocks
         )
 
+    def mask(self, visible: Tensor) -> Tensor:
+        return torch.where(visible, 0.0, -torch.inf).to(self.dtype)
+
     def __call__(self, x: Tensor, pooled: Tensor, visible: Tensor | None = None) -> Tensor:
         """N x T x W -> N x len(pooled) x D. Token i attends to token j where `visible[i, j]`; by default to all."""
-        mask = None if visible is None else torch.where(visible, 0.0, -torch.inf).to(self.dtype)
+        mask = None if visible is None else self.mask(visible)
         for block in self.blocks[:-1]:
             x = block(x, mask)
         return self.final_norm(self.blocks[-1](x, mask, keep=pooled)) @ self.projection

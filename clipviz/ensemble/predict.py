@@ -1,6 +1,6 @@
 """Classify new image files with a fitted model. This runs the backbones, and so imports torch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from clipviz.analysis.predictions import Scores
 from clipviz.data.folders import image_files
 from clipviz.data.images import UnreadableImage, decode
 from clipviz.encode import passes
 from clipviz.encode.passes import Progress, no_progress
 from clipviz.encode.pixels import THREADS
-from clipviz.ensemble.model import Model
+from clipviz.ensemble.model import Features, Model
 from clipviz.errors import ClipvizError
+from clipviz.store.records import BackboneRecord
 
 if TYPE_CHECKING:
     from clipviz.encode.backbone import Backbone
@@ -27,8 +29,19 @@ def predict(model: Model, inputs: Iterable[str | Path], *, progress: Progress = 
 
     A file that cannot be read has its reason in `error`, and no label.
     """
-    files = list(_expand(inputs))
     records = {member.name: member.record for member in model.members}
+    return classify_files(inputs, records, model.scores, dict(enumerate(model.classes)), progress)
+
+
+def classify_files(
+    inputs: Iterable[str | Path],
+    records: Mapping[str, BackboneRecord],
+    scores: Callable[[Features, np.ndarray], Scores],
+    classes: Mapping[int, str],
+    progress: Progress,
+) -> pd.DataFrame:
+    """`classes` has the id and name for each column of the scores."""
+    files, labels = list(_expand(inputs)), [{"class_id": index, "label": name} for index, name in classes.items()]
     backbones = {name: passes.load_recorded(record) for name, record in records.items()}
     crops = list({backbone.preprocess for backbone in backbones.values()})
 
@@ -45,19 +58,21 @@ def predict(model: Model, inputs: Iterable[str | Path], *, progress: Progress = 
             progress("Classifying", start, len(files))
             part = files[start : start + _BATCH]
             pictures = list(pool.map(read, part))
-            answers = iter(_classify(model, backbones, [each for each in pictures if isinstance(each, dict)]))
+            readable, answers = [each for each in pictures if isinstance(each, dict)], []
+            if readable:
+                columns, confidences = scores(_encoder(records, backbones, readable), np.arange(len(readable))).top(1)
+                answers = [
+                    labels[c] | {"confidence": p} for (c,), (p,) in zip(columns, confidences.tolist(), strict=True)
+                ]
             for file, picture in zip(part, pictures, strict=True):
-                rows.append({"path": str(file)} | ({"error": picture} if isinstance(picture, str) else next(answers)))
+                rows.append({"path": str(file)} | ({"error": picture} if isinstance(picture, str) else answers.pop(0)))
     progress("Classifying", len(files), len(files))
     return pd.DataFrame(rows, columns=["path", "class_id", "label", "confidence", "error"]).astype(
         {"class_id": "Int64"}
     )
 
 
-def _classify(model: Model, backbones: dict[str, "Backbone"], pictures: list[dict]) -> list[dict]:
-    if not pictures:
-        return []
-    dtypes = {member.name: member.record.dtype for member in model.members}
+def _encoder(records: Mapping[str, BackboneRecord], backbones: dict[str, "Backbone"], pictures: list[dict]) -> Features:
     embedded: dict[tuple[str, int], np.ndarray] = {}  # both stages of a cascade may ask for the same
 
     def features(name: str, rows: np.ndarray) -> np.ndarray:
@@ -65,14 +80,10 @@ def _classify(model: Model, backbones: dict[str, "Backbone"], pictures: list[dic
         if new := [row for row in rows.tolist() if (name, row) not in embedded]:
             vectors = backbone.encode_images(np.stack([pictures[row][backbone.preprocess] for row in new]))
             # Rounded as the cache rounds them, so that the answers are the dashboard's.
-            embedded.update(zip([(name, row) for row in new], vectors.astype(dtypes[name]), strict=True))
+            embedded.update(zip([(name, row) for row in new], vectors.astype(records[name].dtype), strict=True))
         return np.stack([embedded[name, row] for row in rows.tolist()])
 
-    columns, probabilities = model.scores(features, np.arange(len(pictures))).top(1)
-    return [
-        {"class_id": column, "label": model.classes[column], "confidence": probability}
-        for column, probability in zip(columns[:, 0].tolist(), probabilities[:, 0].tolist(), strict=True)
-    ]
+    return features
 
 
 def _expand(inputs: Iterable[str | Path]) -> Iterator[Path]:

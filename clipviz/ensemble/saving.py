@@ -1,66 +1,41 @@
-"""A model as one safetensors file: arrays as tensors, and the rest as JSON in its header."""
+"""A combination or a cascade as one file."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from clipviz.analysis.normalization import Head
 from clipviz.ensemble.methods import find_method
 from clipviz.ensemble.model import Cascade, Combination, Member, Model
 from clipviz.ensemble.training import Fit
-from clipviz.errors import ClipvizError
-from clipviz.store.files import write_atomically
+from clipviz.store.bundles import read_bundle, save_bundle, to_bundle
 from clipviz.store.records import BackboneRecord
 
-MODEL_FORMAT = 1
-_HEADER_KEY = "clipviz"
+KIND = "combination"
 
 
 def to_bytes(model: Model) -> bytes:
     stages = [model.first, model.second] if isinstance(model, Cascade) else [model]
     tensors: dict[str, np.ndarray] = {}
     header = {
-        "format": MODEL_FORMAT,
         "classes": list(model.classes),
         "stages": [_describe(stage, f"{number}/", tensors) for number, stage in enumerate(stages)],
         "threshold": model.threshold if isinstance(model, Cascade) else None,
     }
-    # safetensors writes an array's memory as it lies, whatever its strides.
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    return safetensors.numpy.save(contiguous, {_HEADER_KEY: json.dumps(header)})
+    return to_bundle(KIND, header, tensors)
 
 
 def save(model: Model, file: str | Path) -> None:
-    """Replaces an earlier model, and no other kind of file."""
-    path = Path(file).expanduser()
-    if path.is_dir() or (path.exists() and path.stat().st_size):
-        try:
-            load(path)
-        except ClipvizError:
-            raise ClipvizError(f"{path} exists and is not a clipviz model, so it was left alone.") from None
-    write_atomically(path, to_bytes(model))
+    save_bundle(file, to_bytes(model))
 
 
 def load(file: str | Path) -> Model:
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise ClipvizError(f"There is no model file at {path}.")
-    try:
-        with safe_open(path, "np") as opened:
-            header, names = json.loads(opened.metadata()[_HEADER_KEY]), opened.keys()
-            if header["format"] > MODEL_FORMAT:
-                raise ClipvizError(f"{path} was saved by a newer clipviz. Upgrade to use it.")
-            tensors = {name: opened.get_tensor(name) for name in names}
+    with read_bundle(Path(file).expanduser(), KIND) as (header, tensors):
         stages = [_rebuild(stage, f"{n}/", tensors, header["classes"]) for n, stage in enumerate(header["stages"])]
         return stages[0] if header["threshold"] is None else Cascade(stages[0], stages[1], header["threshold"])
-    except (SafetensorError, LookupError, TypeError, ValueError):
-        raise ClipvizError(f"{path} is not a whole clipviz model. Make one with: clipviz ensemble --save") from None
 
 
 def _describe(stage: Combination, prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from clipviz.analysis.browsing import neighbours
 from clipviz.analysis.predictions import TOP, Predictions
 from clipviz.analysis.study import Study
 from clipviz.data.images import decode, thumbnail
+from clipviz.errors import ClipvizError
 from clipviz.figures.style import Colours
 from clipviz.ui import view, words
 from clipviz.ui.cards import Card, Line, cards, data_url
@@ -46,7 +47,10 @@ def large_picture(study: Study, row: int) -> None:
 
 
 def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> list[Line]:
-    columns, probabilities = member.scores(np.array([row])).top(TOP)
+    try:
+        columns, probabilities = member.scores(np.array([row])).top(TOP)
+    except ClipvizError as reason:
+        return [Line(text=str(reason), right=False)]
     return [
         Line(
             text=study.class_labels[member.classes[column]],

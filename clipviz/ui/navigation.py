@@ -17,6 +17,8 @@ _ICONS = {
     "ensembles": "merge",
     "alphas": "balance",
     "deploy": "rocket_launch",
+    "prompts": "edit_note",
+    "prompt_tuning": "tune",
 }
 VERDICTS = ("Right", "Wrong", "Either")
 

@@ -7,6 +7,8 @@ from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, NORMALIZATIONS
 from clipviz.analysis.study import Study
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
+from clipviz.store.records import DEFAULT_PROMPTS
+from clipviz.store.workspace import Workspace
 from clipviz.ui import controls, words
 from clipviz.ui.view import View, open_trainer
 
@@ -40,9 +42,10 @@ def draw() -> None:
             on_change=forget_dataset,
         )
         dataset = datasets[name or next(iter(datasets))]
-        trainer, identity = open_trainer(dataset)
-        if len(trainer.study.splits) > 1:
-            trainer, identity = open_trainer(dataset, controls.pick("Split", trainer.study.splits, "split"))
+        splits, sets = open_trainer(dataset)[0].study.splits, [DEFAULT_PROMPTS, *Workspace(dataset).prompt_set_names()]
+        split = controls.pick("Split", splits, "split") if len(splits) > 1 else "split"
+        prompts = controls.pick("Prompts", sets, "prompts") if len(sets) > 1 else DEFAULT_PROMPTS
+        trainer, identity = open_trainer(dataset, split, prompts)
         study = trainer.study
         chosen = controls.pick_some(
             "Backbones",

@@ -13,12 +13,14 @@ from clipviz.analysis.temperature import Temperature
 from clipviz.ensemble import Recipe, Trainer
 from clipviz.figures.style import Colours, backbone_colours
 from clipviz.store.dataset import StoredDataset
+from clipviz.store.records import DEFAULT_PROMPTS
+from clipviz.store.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class View:
     trainer: Trainer
-    identity: str  # for cache keys: it changes when the dataset or its split does
+    identity: str  # for cache keys: it changes when the dataset, its split or its prompts do
     backbones: list[str]
     normalization: str
     probe: bool
@@ -59,12 +61,15 @@ def current() -> View:
     return st.session_state["view"]
 
 
-def open_trainer(dataset: StoredDataset, split: str = "split") -> tuple[Trainer, str]:
-    """Shared by all visitors until the dataset changes on disk, with its identity."""
-    key = str(dataset.folder), dataset.revision(), split
+def open_trainer(dataset: StoredDataset, split: str = "split", prompts: str = DEFAULT_PROMPTS) -> tuple[Trainer, str]:
+    """Shared by all visitors until the dataset or its prompt sets change on disk, with its identity."""
+    saved = (
+        [] if prompts == DEFAULT_PROMPTS else [file.stat().st_mtime_ns for file in Workspace(dataset).prompt_files()]
+    )
+    key = str(dataset.folder), (dataset.revision(), *saved), split, prompts
     return _open(*key), repr(key)
 
 
 @st.cache_resource(max_entries=4, show_spinner=False)
-def _open(folder: str, revision: int, split: str) -> Trainer:
-    return Trainer(Study(StoredDataset(Path(folder)), split=split))
+def _open(folder: str, revision: tuple[int, ...], split: str, prompts: str) -> Trainer:
+    return Trainer(Study(StoredDataset(Path(folder)), split=split, prompts=prompts))

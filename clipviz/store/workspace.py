@@ -1,0 +1,82 @@
+"""What is made from a dataset after precompute: tuning runs, outlier pools, prompt sets and the running job."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clipviz.data.images import content_key
+from clipviz.paths import cache_folder, demo_folder
+from clipviz.store.bundles import bundle_header, read_bundle, to_bundle
+from clipviz.store.dataset import StoredDataset
+from clipviz.store.files import write_atomically, write_json
+from clipviz.store.shards import Vectors
+
+_PROMPT_SET = "prompt set"
+
+
+@dataclass(frozen=True)
+class PromptSet:
+    name: str
+    classes: Sequence[str]  # the dataset's, when it was made
+    class_names: Sequence[str]  # what its prompts call them
+    templates: Sequence[str]
+    texts: Mapping[str, np.ndarray]  # backbone id -> raw C x T x D
+
+
+class Workspace:
+    """Lies in the dataset's folder. The demo is read-only, so what is made from it goes to the user's cache."""
+
+    def __init__(self, dataset: StoredDataset) -> None:
+        self.folder = cache_folder() / ".demo" if dataset.folder == demo_folder() else dataset.folder
+        self.job_folder = self.folder / "job"
+        self._readable = [dataset.folder, self.folder]
+
+    def run_files(self) -> list[Path]:
+        return self._files("runs/*.safetensors")
+
+    def save_run(self, identity: str, content: bytes) -> None:
+        write_atomically(self._run_file(identity), content)
+
+    def owns_run(self, identity: str) -> bool:
+        return self._run_file(identity).exists()
+
+    def delete_run(self, identity: str) -> None:
+        self._run_file(identity).unlink(missing_ok=True)
+
+    def outlier_pools(self, key: str) -> dict[str, list[str]] | None:
+        return next((json.loads(path.read_bytes()) for path in self._files(f"outliers/{key}.json")), None)
+
+    def save_outlier_pools(self, key: str, pools: Mapping[str, Sequence[str]]) -> None:
+        write_json(self.folder / "outliers" / f"{key}.json", pools)
+
+    def prompt_files(self) -> list[Path]:
+        return self._files("prompts/*.safetensors")
+
+    def prompt_set_names(self) -> list[str]:
+        return [bundle_header(path)["name"] for path in self.prompt_files()]
+
+    def prompt_set(self, name: str) -> PromptSet:
+        with read_bundle(self._prompt_file(name), _PROMPT_SET) as (header, texts):
+            return PromptSet(**header, texts=texts)
+
+    def save_prompt_set(self, prompts: PromptSet) -> None:
+        header = {name: value for name, value in vars(prompts).items() if name != "texts"}
+        write_atomically(self._prompt_file(prompts.name), to_bundle(_PROMPT_SET, header, prompts.texts))
+
+    def _prompt_file(self, name: str) -> Path:
+        return self.folder / "prompts" / f"{content_key(name.encode())}.safetensors"
+
+    def _run_file(self, identity: str) -> Path:
+        return self.folder / "runs" / f"{Path(identity).name}.safetensors"
+
+    def _files(self, pattern: str) -> list[Path]:
+        by_name = {path.name: path for folder in self._readable for path in folder.glob(pattern)}
+        return sorted(by_name.values(), key=lambda path: (path.stat().st_mtime_ns, path.name))
+
+
+def word_vectors(checksum: str) -> Vectors:
+    """Outlier words' embeddings, which all datasets share."""
+    return Vectors(cache_folder() / ".words" / checksum)

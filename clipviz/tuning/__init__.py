@@ -1,0 +1,1 @@
+"""Prompt tuning and Dynamic Outlier Regularization. Recipes, finished runs and diagnostics need no torch."""

@@ -1,0 +1,130 @@
+"""What to tune, and the base/new protocol of Zhou et al."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from clipviz.analysis.study import Study
+from clipviz.data.images import content_key
+from clipviz.ensemble import Trainer
+from clipviz.errors import ClipvizError
+from clipviz.tuning.tuners import SCHEDULES, Schedule, Tuner, find_tuner
+
+SOURCES = ("near", "far", "random", "new", "own")
+GROUPS = ("base", "new")
+DEFAULT_BACKBONE = "ViT-B-16"
+VALIDATION_SHOTS = 4
+
+
+@dataclass(frozen=True)
+class TuneRecipe:
+    """`complete` fills in what is None or empty."""
+
+    method: str = "coop"
+    backbone: str = ""
+    dor: bool = False
+    strength: float | None = None  # DOR's lambda
+    source: str = "near"  # of the outliers
+    dagger: bool = False  # keep the new classes' names out of the outliers
+    words: tuple[str, ...] = ()  # for the source "own"
+    kg: float | None = None
+    outlier_share: float = 0.0  # of the kg term's texts that are swapped for outliers
+    shots: int = 16
+    seed: int = 1
+    schedule: str = "live"
+    steps: int | None = None
+    base: tuple[int, ...] = ()
+
+    @staticmethod
+    def from_json(fields: Mapping[str, Any]) -> "TuneRecipe":
+        return TuneRecipe(**{**fields, "words": tuple(fields["words"]), "base": tuple(fields["base"])})
+
+    @property
+    def tuner(self) -> Tuner:
+        return find_tuner(self.method)
+
+    @property
+    def plan(self) -> Schedule:
+        plan = self.tuner.live if self.schedule == "live" else self.tuner.paper
+        return replace(plan, steps=self.steps, epochs=0) if self.steps else plan
+
+    @property
+    def uses_outliers(self) -> bool:
+        return self.dor or self.outlier_share > 0
+
+    @property
+    def label(self) -> str:
+        """Tells apart any two complete recipes with one backbone and one set of base classes, but for their seeds."""
+        tuner, default = self.tuner, TuneRecipe()
+        name = tuner.label + ("+KG" if self.kg and not tuner.kg else "") + ("+DOR" if self.dor else "")
+        usual_kg = (tuner.kg,) if tuner.kg else (0, find_tuner("kgcoop").kg)
+        words = f"own words {content_key(repr(self.words).encode())[:4]}"
+        details = {
+            f"λ {self.strength or 0:g}": self.dor and self.strength != self.plan.strength,
+            words if self.words else f"{self.source} outliers": self.source != default.source,
+            f"KG {self.kg or 0:g}": self.kg not in usual_kg,
+            f"{100 * self.outlier_share:g}% outliers": self.outlier_share,
+            f"{self.shots} shots": self.shots != default.shots,
+            f"{self.steps} steps": self.steps,
+            "paper": self.schedule == "paper",
+        }
+        return ", ".join([name + ("†" if self.dagger else ""), *(text for text, shown in details.items() if shown)])
+
+    def classes(self, group: str, count: int) -> np.ndarray:
+        """`base`, `new` or `all` of `count` classes."""
+        everything = np.arange(count)
+        return {"base": np.array(self.base), "new": np.setdiff1d(everything, self.base), "all": everything}[group]
+
+    def identity(self, study: Study) -> str:
+        return content_key(f"{asdict(self)}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
+
+
+def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
+    """The recipe, checked, with defaults filled in and settings that have no effect reset."""
+    tuner, count = recipe.tuner, len(study.classes)
+    backbone = recipe.backbone or (DEFAULT_BACKBONE if DEFAULT_BACKBONE in study.backbones else study.backbones[0])
+    recipe = replace(
+        recipe,
+        backbone=study.known(backbone),
+        strength=float(recipe.plan.strength if recipe.strength is None or not recipe.dor else recipe.strength),
+        kg=float(tuner.kg if recipe.kg is None else recipe.kg),
+        outlier_share=float(recipe.outlier_share),
+        base=tuple(sorted(set(recipe.base)) or range(math.ceil(count / 2))),
+    )
+    if not recipe.uses_outliers:
+        recipe = replace(recipe, source="near", dagger=False)
+    recipe = replace(recipe, words=tuple(dict.fromkeys(recipe.words)) if recipe.source == "own" else ())
+    tested = np.isin(study.labels[study.test_rows], recipe.base)
+    problems = {
+        f"The schedule must be {' or '.join(SCHEDULES)}.": recipe.schedule not in SCHEDULES,
+        f"The outlier source must be one of {', '.join(SOURCES)}.": recipe.source not in SOURCES,
+        "Give at least one outlier word.": recipe.source == "own" and not recipe.words,
+        "DOR† removes the new classes’ names, so they cannot be the outliers.": recipe.dagger
+        and recipe.source == "new",
+        "Lambda and the KG weight must be from 0 to 1000.": not all(
+            0 <= (w or 0) <= 1000 for w in (recipe.strength, recipe.kg)
+        ),
+        "The outlier share must be from 0 to 1.": not 0 <= recipe.outlier_share <= 1,
+        "The outlier share swaps texts of the KG term, so it needs a KG weight.": recipe.outlier_share
+        and not recipe.kg,
+        "Shots and steps must be 1 or more.": recipe.shots < 1 or (recipe.steps is not None and recipe.steps < 1),
+        "The seed must be 0 or more.": recipe.seed < 0,
+        f"Base classes must be ids from 0 to {count - 1}.": not set(recipe.base) <= set(range(count)),
+        "Prompt tuning needs at least two base classes and two new ones.": not 2 <= len(recipe.base) <= count - 2,
+        "Both the base and the new classes need test images.": tested.all() or not tested.any(),
+        "The base classes have no training images.": not np.isin(study.labels[study.train_rows], recipe.base).any(),
+    }
+    for problem, found in problems.items():
+        if found:
+            raise ClipvizError(problem)
+    return recipe
+
+
+def base_rows(trainer: Trainer, recipe: TuneRecipe) -> tuple[np.ndarray, np.ndarray]:
+    """The shots of the base classes, and up to four more of each for temperature scaling and PIECE."""
+    shots, more = (trainer.labelled_rows(recipe.shots + extra, recipe.seed) for extra in (0, VALIDATION_SHOTS))
+    shots, more = (rows[np.isin(trainer.study.labels[rows], recipe.base)] for rows in (shots, more))
+    return shots, np.setdiff1d(more, shots)

@@ -1,0 +1,81 @@
+"""A finished run: what it learned, and its predictions. Reading one needs no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clipviz.analysis.normalization import Head, unit
+from clipviz.analysis.predictions import Predictions, Scores
+from clipviz.analysis.study import Study
+from clipviz.errors import ClipvizError
+from clipviz.store.bundles import read_bundle, to_bundle
+from clipviz.store.records import BackboneRecord
+from clipviz.store.workspace import Workspace
+from clipviz.tuning.recipe import TuneRecipe
+
+KIND = "run"
+HEAD_SHARE = 0.7  # of DePT's loss and of its base-class logits
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    identity: str
+    recipe: TuneRecipe
+    record: BackboneRecord
+    classes: Sequence[str]
+    class_names: Sequence[str]  # as the prompts spell them
+    template: str
+    curves: Sequence[Mapping[str, float]]
+    outliers: Sequence[str]  # the pool's words that were drawn, in its order
+    seconds: float
+    # text: C x D tuned features (CoCoOp's are for the mean image); validation_rows; learned/*: the parameters;
+    # DePT's head_weights and head_bias; CoCoOp's rows and logits, since those need the text tower.
+    arrays: Mapping[str, np.ndarray]
+
+    def is_current(self, study: Study) -> bool:
+        """Whether the images, labels, split, prompts and weights are still those it was trained with."""
+        record = study.records.get(self.recipe.backbone)
+        return bool(record and record.same_weights(self.record)) and self.recipe.identity(study) == self.identity
+
+    def logits(self, features: np.ndarray, group: str) -> np.ndarray:
+        """N x the group's classes, from raw image features. Not for CoCoOp."""
+        text = unit(self.arrays["text"][self.recipe.classes(group, len(self.classes))])
+        logits = Head(text, np.zeros(len(text), np.float32), self.record.logit_scale, unit_length=True).logits(features)
+        if group == "base" and "head_weights" in self.arrays:
+            head = Head(self.arrays["head_weights"], self.arrays["head_bias"], 1.0, unit_length=False)
+            return (1 - HEAD_SHARE) * logits + HEAD_SHARE * head.logits(features)
+        return logits
+
+    def row_logits(self, study: Study, rows: np.ndarray, group: str) -> np.ndarray:
+        if "logits" not in self.arrays:
+            return self.logits(study.image_features(self.recipe.backbone)[rows], group)
+        classes = self.recipe.classes(group, len(self.classes))
+        if not (np.isin(rows, self.arrays["rows"]).all() and np.isin(study.labels[rows], classes).all()):
+            raise ClipvizError("CoCoOp’s scores were kept for the test images of these classes only.")
+        return self.arrays["logits"][np.searchsorted(self.arrays["rows"], rows)][:, classes]
+
+    def predictions(self, study: Study, group: str) -> Predictions:
+        """On the test images of the `base` or `new` classes, among those classes alone."""
+        if not self.is_current(study):
+            raise ClipvizError(f"{self.recipe.label} was trained before {study.name} changed. Train it again.")
+        classes = self.recipe.classes(group, len(self.classes))
+        return study.summarize(
+            self.recipe.label, lambda rows: Scores(self.row_logits(study, rows, group)), classes=classes
+        )
+
+    def to_bytes(self) -> bytes:
+        header = {name: value for name, value in vars(self).items() if name != "arrays"}
+        return to_bundle(KIND, header | {"recipe": asdict(self.recipe), "record": asdict(self.record)}, self.arrays)
+
+
+def load_run(path: Path) -> Run:
+    with read_bundle(path, KIND) as (header, arrays):
+        recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record"))
+        return Run(**header, recipe=recipe, record=record, arrays=arrays)
+
+
+def kept_runs(study: Study) -> list[Run]:
+    """Oldest first, stale ones included."""
+    return [load_run(path) for path in Workspace(study.dataset).run_files()]

@@ -1,0 +1,131 @@
+"""The Prompt tuning page's controls, and the job that they start."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import streamlit as st
+
+from clipviz.analysis.study import Study
+from clipviz.errors import ClipvizError
+from clipviz.figures.tuning import loss_curves
+from clipviz.jobs.tuning import Job
+from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, complete
+from clipviz.tuning.runs import Run
+from clipviz.tuning.tuners import SCHEDULES, TUNERS
+from clipviz.ui import controls, words
+
+_SOURCE_NAMES = ("Near nouns", "Far nouns", "Random nouns", "The new class names", "My own words")
+
+
+def recipe_form(study: Study) -> tuple[TuneRecipe, list[int]]:
+    """The recipe, which is not yet complete, and the seeds."""
+    method = controls.pick("Tuner", list(TUNERS), "tuner", format_func=lambda name: TUNERS[name].label, width=130)
+    backbones = sorted(study.backbones, key=lambda name: name != DEFAULT_BACKBONE)
+    backbone = controls.pick("Backbone", backbones, "of", width=150)
+    slider = st.container(width=220)
+    with st.popover("More", icon=":material/tune:"):
+        with st.container(horizontal=True):
+            shots = st.number_input("Shots", 1, 1000, TuneRecipe.shots, key="tune_shots", bind="query-params")
+            seed = st.number_input("First seed", 0, 9999, TuneRecipe.seed, key="tune_seed", bind="query-params")
+            seeds = st.number_input("Seeds", 1, 10, key="seeds", bind="query-params")
+        schedule = controls.pick(
+            "Schedule", list(SCHEDULES), "schedule", format_func=lambda s: SCHEDULES[s].capitalize()
+        )
+        steps = st.number_input(
+            "Steps", 1, 100_000, None, placeholder="The schedule’s", key="steps", bind="query-params"
+        )
+        source = controls.pick(
+            "Outliers", SOURCES, "outliers", format_func=dict(zip(SOURCES, _SOURCE_NAMES, strict=True)).get
+        )
+        typed = (
+            st.text_area("One word or phrase a line", persist_state="session", key="own_words")
+            if source == "own"
+            else ""
+        )
+        dagger = st.toggle("DOR†: no new class name is an outlier", key="dagger", bind="query-params")
+        base = controls.pick_some("Base classes", study.class_labels, "base", placeholder="The first half", wrap=True)
+    default = TuneRecipe(method, schedule=schedule).plan.strength
+    key = f"{method}.{schedule}.lambda"  # a link leaves out a default, so each default needs its own key
+    strength = slider.slider("DOR’s λ (0 is off)", 0.0, 10.0, default, 0.25, "%g", key=key, bind="query-params")
+    recipe = TuneRecipe(
+        method,
+        backbone,
+        dor=strength > 0,
+        strength=strength or None,
+        source=source,
+        dagger=dagger,
+        words=tuple(filter(None, map(str.strip, typed.splitlines()))),
+        shots=shots,
+        schedule=schedule,
+        steps=steps,
+        base=tuple(map(study.class_labels.index, base)),
+    )
+    return recipe, list(range(seed, seed + seeds))
+
+
+def seeded(study: Study, recipes: Sequence[TuneRecipe], seeds: Sequence[int]) -> list[TuneRecipe]:
+    return list(dict.fromkeys(complete(replace(recipe, seed=seed), study) for recipe in recipes for seed in seeds))
+
+
+def train_button(
+    label: str,
+    study: Study,
+    recipes: Sequence[TuneRecipe],
+    seeds: Sequence[int],
+    kept: Sequence[Run],
+    *,
+    primary: bool = False,
+) -> None:
+    """Trains those that are not among the kept runs."""
+    status = Job.of(study).status()
+    if st.button(
+        label,
+        icon=":material/play_arrow:",
+        disabled=bool(status and status.active),
+        type="primary" if primary else "secondary",
+    ):
+        try:
+            wanted = seeded(study, recipes, seeds)
+            if new := [recipe for recipe in wanted if recipe not in {run.recipe for run in kept}]:
+                Job.of(study).start(study, new)
+            else:
+                st.session_state["notice"] = "That run is already kept. Change a setting or the seed to train another."
+                st.session_state["just_trained"] = [recipe.identity(study) for recipe in wanted]
+        except ClipvizError as error:
+            st.toast(words.escape(str(error)), icon=":material/error:", duration="long")
+            return
+        st.rerun()
+
+
+def job_panel(study: Study) -> None:
+    job = Job.of(study)
+    status = job.status()
+    if notice := st.session_state.pop("notice", None):
+        st.toast(notice, icon=":material/check_circle:")
+    if status and status.active:
+        st.session_state["watching"] = study.name
+        _progress(job)
+    elif status and st.session_state.get("watching") == study.name:
+        del st.session_state["watching"]
+        st.session_state["just_trained"] = status.finished
+        if status.state == "cancelled":
+            st.toast("Cancelled. Finished runs are kept.", icon=":material/stop_circle:")
+    if status and status.state == "failed":
+        st.warning(f"The last training failed. {words.escape(status.error)}", icon=":material/error:")
+
+
+@st.fragment(run_every=0.7)
+def _progress(job: Job) -> None:
+    status = job.status()
+    if status is None or not status.active:
+        st.rerun()
+    with st.container(border=True, key="job"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            left = "" if status.seconds_left is None else f", about {status.seconds_left:.0f} s left"
+            count = f" {status.done:,} of {status.total:,}{left}" if status.total else ""
+            which = f"Run {len(status.finished) + 1} of {status.runs}. " if status.runs > 1 else ""
+            text = f"{which}{status.label + ': ' if status.label else ''}{status.stage}{count}"
+            st.progress(status.done / max(status.total, 1), words.escape(text))
+            st.button("Cancel", icon=":material/stop:", on_click=job.cancel, disabled=job.cancel_file.exists())
+        if status.curves:
+            controls.chart(loss_curves(status.curves, status.total if status.stage == "Training" else 0), "live")

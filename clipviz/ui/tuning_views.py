@@ -1,0 +1,159 @@
+"""The Prompt tuning page's views of finished runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from clipviz.analysis.agreement import Agreement
+from clipviz.analysis.calibration import reliability
+from clipviz.analysis.normalization import chunks
+from clipviz.analysis.predictions import Predictions
+from clipviz.analysis.study import Study
+from clipviz.figures import tuning as figures
+from clipviz.figures.reliability import reliability_diagrams
+from clipviz.figures.style import Colours
+from clipviz.figures.upset import upset
+from clipviz.store.workspace import Workspace
+from clipviz.tuning.diagnostics import score_rows, side_by_side, zero_shot
+from clipviz.tuning.recipe import GROUPS
+from clipviz.tuning.runs import Run
+from clipviz.tuning.tuners import SCHEDULES
+from clipviz.ui import controls, view, words
+from clipviz.ui.gallery import gallery
+
+_MEASURES = {"ACE": "ace", "MCE": "mce", "Weighted MCE": "weighted_mce", "PIECE": "piece"}
+_WORDS_SHOWN = 150
+
+
+def scores(runs: Sequence[Run], *, baselines: bool = False) -> pd.DataFrame:
+    return _scores(view.current().identity, [(run.identity, run.seconds) for run in runs], baselines, runs)
+
+
+@st.cache_data(max_entries=64, show_spinner=False)
+def _scores(identity: str, keys: list[tuple[str, float]], baselines: bool, _runs: Sequence[Run]) -> pd.DataFrame:
+    return score_rows(view.current().study, _runs, baselines=baselines)
+
+
+def score_table(rows: pd.DataFrame, measures: Mapping[str, str]) -> None:
+    """Means over seeds, ± their standard deviation."""
+    columns = {}
+    for heading, measure in measures.items():
+        table = side_by_side(rows, measure)
+        for part in (*GROUPS, "mean", *(["harmonic"] if measure == "accuracy" else []))[
+            : 4 if len(measures) < 3 else 2
+        ]:
+            spread = table[f"{part}_sd"].map(lambda sd: "" if np.isnan(sd) else f" ± {sd:.1f}")
+            columns[f"{heading} {part}"] = table[part].map("{:.2f}".format, na_action="ignore").astype(str) + spread
+    right = dict.fromkeys(columns, st.column_config.TextColumn(alignment="right"))
+    st.dataframe(pd.DataFrame(columns).rename_axis("Run"), column_config=right, placeholder="", height="content")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Runs on one backbone and one set of base classes, by label. Charts of images show each label's first seed."""
+
+    study: Study
+    by_label: Mapping[str, Sequence[Run]]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for seeds in self.by_label.values() for run in seeds]
+
+    @property
+    def colours(self) -> Colours:
+        return figures.run_colours(list(self.by_label))
+
+    def members(self, group: str) -> list[Predictions]:
+        firsts = [seeds[0] for seeds in self.by_label.values()]
+        return [zero_shot(self.study, firsts[0].recipe, group), *(run.predictions(self.study, group) for run in firsts)]
+
+    def reliability(self) -> None:
+        for column, group in zip(st.columns(2, gap="large"), GROUPS, strict=True):
+            curves = {member.name: reliability(member.confidence, member.correct) for member in self.members(group)}
+            with column:
+                words.section(f"{group.capitalize()} classes")
+                controls.chart(
+                    reliability_diagrams(curves, self.colours, overlaid=True, height=420), f"{group}-reliability"
+                )
+        st.caption("A curve below the diagonal is overconfident. Each run is drawn for its first seed.")
+
+    def images(self) -> None:
+        with st.container(horizontal=True, gap="medium"):
+            agreement = Agreement(self.members(_group()))
+            right = controls.pick_some("Right, with the others wrong", agreement.names, "right", placeholder="None")
+        plot = upset(agreement, self.colours, by_size=False, is_chosen=lambda members: set(members) == set(right))
+        controls.chart(plot, "upset", lambda members: controls.set_controls(right=members))
+        who = f"only {words.join([words.bold(name) for name in right])}" if right else "none"
+        gallery(agreement.exactly(right), list(agreement.members.values()), f"with {who} right", self.colours)
+
+    def more_scores(self) -> None:
+        score_table(scores(self.runs), _MEASURES)
+        st.caption(
+            "MCE is the largest gap of any bin; the poster’s code weights it by the bin’s size. PIECE also bins by "
+            "closeness to the base classes’ validation images, and is blank without any."
+        )
+        words.section("Post-hoc baselines")
+        score_table(scores(self.runs, baselines=True), {"ECE": "ece"})
+        st.caption(
+            "The temperature is fitted on four validation images of each base class, and stays at 1 if all of them are "
+            "right. DAC needs no images."
+        )
+
+    def why(self) -> None:
+        group = _group()
+        members, (left, right) = self.members(group), st.columns(2, gap="large")
+        with left:
+            confidences = {member.name: 100 * member.confidence for member in members}
+            controls.chart(figures.distributions(confidences, self.colours, "Confidence (%)", (0, 100)), "confidence")
+            rows = scores(self.runs)
+            controls.chart(
+                figures.divergence_against_confidence(rows[rows["classes"] == group], self.colours), "divergence"
+            )
+            st.caption(
+                "Divergence is the mean cosine distance from a class’s text feature to its five nearest. Spreading "
+                "them raises confidence; each bar runs from confidence to accuracy."
+            )
+        with right:
+            largest = {member.name: _largest_logits(member) for member in members}
+            controls.chart(figures.distributions(largest, self.colours, "Largest logit"), "logits")
+            conflicts = {
+                label: np.array(found)
+                for label, seeds in self.by_label.items()
+                if (found := [step["conflict"] for run in seeds for step in run.curves if "conflict" in step])
+            }
+            if conflicts:
+                controls.chart(figures.distributions(conflicts, self.colours, "Gradient cosine", (-1, 1)), "conflict")
+                st.caption(
+                    "Between the task’s gradient and the regulariser’s, every third step. Below 0 they pull apart."
+                )
+
+    def details(self) -> None:
+        named = {f"{run.recipe.label}, seed {run.recipe.seed}": run for run in reversed(self.runs)}
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            run, workspace = named[controls.pick("Run", list(named), "run", width=360)], Workspace(self.study.dataset)
+            name = f"{self.study.name}-{run.recipe.method}-{run.identity[:6]}.safetensors"
+            st.download_button("Save run", run.to_bytes, name, icon=":material/download:", on_click="ignore")
+            with st.popover("Delete", icon=":material/delete:", disabled=not workspace.owns_run(run.identity)):
+                st.button("Delete this run for good", on_click=workspace.delete_run, args=(run.identity,))
+        words.aside(
+            f"{run.recipe.tuner.summary} {words.count(len(run.curves), 'step')} "
+            f"of the {SCHEDULES[run.recipe.schedule]}, in {run.seconds:.0f} s."
+        )
+        controls.chart(figures.loss_curves(run.curves, 0, height=280), "losses")
+        if run.outliers:
+            words.section(f"{words.count(len(run.outliers), 'outlier word')} in use")
+            words.aside(
+                words.plain(", ".join(run.outliers[:_WORDS_SHOWN]))
+                + (", …" if len(run.outliers) > _WORDS_SHOWN else "")
+            )
+
+
+def _group() -> str:
+    return controls.switch("Classes", ["New", "Base"], "classes").lower()
+
+
+def _largest_logits(member: Predictions) -> np.ndarray:
+    return np.concatenate([member.scores(rows).logits.max(axis=1) for rows in chunks(member.rows, 1024)])
