@@ -5,10 +5,8 @@ python benchmarks/tuner_accuracy.py CACHED_DATASET [--split-column C] [--method 
 
 import argparse
 
-import numpy as np
-
 from clipviz.cli.study import add_study_options, open_study
-from clipviz.tuning.diagnostics import score_rows, side_by_side
+from clipviz.tuning.diagnostics import SUMMARY, score_rows, summary
 from clipviz.tuning.recipe import TuneRecipe, complete
 from clipviz.tuning.runs import kept_runs
 from clipviz.tuning.training import tune
@@ -30,15 +28,9 @@ def main():
         for seed in options.seed or (1, 2, 3)
     ]
     rows = score_rows(study, [kept.get(recipe) or tune(study, recipe) for recipe in recipes])
-    tables = [side_by_side(rows, measure) for measure in ("accuracy", "ece")]
-    print("| Run | Seeds | Base accuracy | New accuracy | Base ECE | New ECE |\n|---|---|---|---|---|---|")
-    for run in tables[0].index:
-        cells = [
-            f"{table.at[run, group]:.2f}" + ("" if np.isnan(sd := table.at[run, f"{group}_sd"]) else f" ± {sd:.1f}")
-            for table in tables
-            for group in ("base", "new")
-        ]
-        print("|", " | ".join([run, str(tables[0].at[run, "seeds"]), *cells]), "|")
+    table = summary(rows, SUMMARY, with_means=False).reset_index()
+    for cells in [table.columns, ["---"] * table.shape[1], *table.to_numpy()]:
+        print("|", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

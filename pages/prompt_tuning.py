@@ -8,16 +8,17 @@ from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.errors import ClipvizError
 from clipviz.figures.tuning import sweep
 from clipviz.tuning import experiments
-from clipviz.tuning.diagnostics import ZERO_SHOT, side_by_side
-from clipviz.tuning.recipe import TuneRecipe, complete
+from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, side_by_side, summary
+from clipviz.tuning.recipe import TuneRecipe, complete, seeded, shortfall
 from clipviz.tuning.runs import Run, kept_runs
 from clipviz.tuning.tuners import SCHEDULES
 from clipviz.ui import controls, view, words
-from clipviz.ui.tuning_form import job_panel, recipe_form, seeded, train_button
+from clipviz.ui.tuning_form import job_panel, recipe_form, train_button, untrained
 from clipviz.ui.tuning_views import Comparison, score_table, scores
 
 study = view.current().study
-everything = kept_runs(study)
+damaged: list[ClipvizError] = []
+everything = kept_runs(study, damaged.append)
 current = [run for run in everything if run.is_current(study)]
 
 words.title("Prompt tuning")
@@ -55,7 +56,7 @@ def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str
                     sweep(side_by_side(rows, measure).loc[list(done)], list(done.values()), axis, name),
                     f"{axis}-{measure}",
                 )
-    if missing := [each for each in seeded(study, recipes, seeds) if each not in {run.recipe for run in current}]:
+    if missing := untrained(study, recipes, seeds, current):
         train_button(
             f"Train {words.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
             study,
@@ -94,12 +95,13 @@ if by_label:
         ]
         frozen = f"{error.at[ZERO_SHOT, 'new']:.1f} at {accuracy.at[ZERO_SHOT, 'new']:.1f}%"
         words.finding(f"On the classes it was not tuned on, {words.join(clauses)}; zero-shot has {frozen}.")
-    score_table(rows, {"Accuracy": "accuracy", "ECE": "ece"})
+    score_table(summary(rows, SUMMARY))
     schedules = words.join(sorted({SCHEDULES[run.recipe.schedule] for run in comparison.runs}))
+    most_shots = max((run.recipe for run in comparison.runs), key=lambda each: each.shots)
     words.aside(
         f"{words.plain(protocol.backbone)}, {schedules}. The {len(protocol.base)} base classes and the "
         f"{len(study.classes) - len(protocol.base)} new ones are each scored among themselves, under L2. ± is the "
-        "standard deviation over seeds."
+        f"standard deviation over seeds. {shortfall(study, most_shots)}"
     )
     views = {
         "Reliability": comparison.reliability,
@@ -115,7 +117,7 @@ else:
 if elsewhere := len(current) - sum(map(len, by_label.values())):
     st.caption(f"Not shown: {words.count(elsewhere, 'run')} on other backbones or base classes.")
 if stale := len(everything) - len(current):
-    st.caption(
-        f"Not shown, as stale: {words.count(stale, 'run')} trained with other images, labels, splits or prompts."
-    )
+    st.caption(f"Not shown: {words.count(stale, 'run')} on another split or prompt set, or on data that has changed.")
+for problem in damaged:
+    st.warning(words.escape(str(problem)))
 controls.tabs(views | {"Experiments": the_posters_experiments}, "tuning")

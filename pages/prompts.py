@@ -4,6 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from clipviz.analysis.statistics import compare
+from clipviz.data.tables import distinct_lines
 from clipviz.errors import ClipvizError
 from clipviz.figures.style import ACCENT, NEUTRAL
 from clipviz.jobs.texts import TextWorker
@@ -24,37 +25,48 @@ def worker() -> TextWorker:
 
 
 def keep() -> None:
-    name = st.session_state["set_name"].strip()
+    name = st.session_state[f"name.{edition}"].strip()
     try:
-        if name in ("", DEFAULT_PROMPTS):
-            raise ClipvizError(f"Give the prompt set a name other than {DEFAULT_PROMPTS!r}.")
-        Workspace(study.dataset).save_prompt_set(worker().prompt_set(study, name, templates, names, study.backbones))
+        if name in ("", DEFAULT_PROMPTS) or (name != opened and name in workspace.prompt_set_names()):
+            raise ClipvizError("Give it a name that no other prompt set has.")
+        workspace.save_prompt_set(worker().prompt_set(study, name, templates, names, study.backbones))
         controls.set_controls(prompts=name)
     except ClipvizError as error:
         st.toast(words.escape(str(error)), icon=":material/error:", duration="long")
 
 
 worker()  # it loads torch while the user types
+workspace, opened = Workspace(study.dataset), st.session_state.get("prompts", "")
+first_templates, first_names = study.templates, study.class_names
+if opened not in workspace.prompt_set_names():
+    opened = ""
+elif opened != study.prompts:  # out of date, so the study fell back to the default; it can be kept again from here
+    stale = workspace.prompt_set(opened)
+    renamed = dict(zip(stale.classes, stale.class_names, strict=True))
+    first_templates, first_names = list(stale.templates), [renamed.get(name, name) for name in study.classes]
+edition = f"{study.name}.{opened}.{study.prompt_fingerprint}"
+if f"names.{edition}" not in st.session_state:  # a table editor forgets its edits when its page is left
+    st.session_state[f"start.{edition}"] = st.session_state.get(f"edited.{edition}", first_names)
+
 words.title("Prompts")
 headline = st.container()
 left, right = st.columns(2, gap="large")
-edition = f"{study.name}.{study.prompt_fingerprint}"
 typed = left.text_area(
     "Templates, one a line, with {} for the class name",
-    "\n".join(study.templates),
+    "\n".join(first_templates),
     height=EDITOR_HEIGHT,
     key=f"templates.{edition}",
     persist_state="session",
 )
 table = right.data_editor(
-    pd.DataFrame({"Class": study.class_labels, "Name in prompts": study.class_names}),
+    pd.DataFrame({"Class": study.class_labels, "Name in prompts": st.session_state[f"start.{edition}"]}),
     disabled=["Class"],
     hide_index=True,
     height=EDITOR_HEIGHT,
     key=f"names.{edition}",
 )
-templates = list(dict.fromkeys(filter(None, map(str.strip, typed.splitlines()))))
-names = table["Name in prompts"].fillna("").str.strip().tolist()
+templates = distinct_lines(typed)
+names = st.session_state[f"edited.{edition}"] = table["Name in prompts"].fillna("").str.strip().tolist()
 
 with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
     backbone = controls.pick("Backbone", shown.backbones, "of", width=200)
@@ -65,9 +77,12 @@ with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
         help="Prompts chosen by their test accuracy make that accuracy too high.",
     )
     with st.popover("Keep as a prompt set", icon=":material/bookmark_add:"), st.form("keep", border=False):
-        st.text_input("Name", "" if study.prompts == DEFAULT_PROMPTS else study.prompts, max_chars=60, key="set_name")
-        st.caption("It then appears in the sidebar. A set with the same name is replaced.")
+        st.text_input("Name", opened, max_chars=60, key=f"name.{edition}")
+        st.caption("It then appears in the sidebar. The open set’s own name replaces it.")
         st.form_submit_button("Keep", on_click=keep)
+    if opened:
+        with st.popover("Delete", icon=":material/delete:"):
+            st.button("Delete this prompt set for good", on_click=workspace.delete_prompt_set, args=(opened,))
 
 rows = study.train_rows if side == "Training" else study.test_rows
 before = study.predictions(backbone, shown.normalization, rows=rows).renamed("Before")

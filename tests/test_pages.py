@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from streamlit.testing.v1 import AppTest
+from synthetic import save_class_folders
+from visiting import PAGES, sentences, visit
 
 import clipviz
-from clipviz.paths import app_folder
+from clipviz.encode.precompute import precompute
+from clipviz.store.workspace import PromptSet, Workspace
+from clipviz.tuning.recipe import TuneRecipe
+from clipviz.tuning.training import tune
 
-PAGES = sorted(file.stem for file in (app_folder() / "pages").glob("*.py"))
 OTHER_VIEWS = [
     ("agreement", {"tab": "Pairs and families"}),
     ("images", {"show": "Confusions"}),
@@ -28,19 +31,6 @@ OTHER_VIEWS = [
     ("deploy", {"options": "Mistakes"}),
     ("prompt_tuning", {"tuning": "Experiments"}),
 ]
-
-
-def visit(page, **query):
-    app = AppTest.from_file(Path(clipviz.__file__).parent / "ui" / "shell.py", default_timeout=120)
-    app.query_params.update(query)
-    app.switch_page(str(app_folder() / "pages" / f"{page}.py")).run()
-    assert not app.exception, app.exception[0].stack_trace
-    assert app.title[0].value == page.replace("_", " ").capitalize()
-    return app
-
-
-def sentences(app):
-    return " ".join(element.proto.body for element in app.get("html")).replace("<b>", "").replace("</b>", "")
 
 
 @pytest.mark.parametrize(
@@ -89,9 +79,34 @@ def test_a_typed_link_is_understood_or_corrected_aloud(make_study):
     assert ["nope" in toast.value for toast in app.toast] == [True]
 
 
+def test_tuning_views_draw_without_validation_rows_and_past_damaged_files(tmp_path, tiny_backbones, cache):
+    precompute(save_class_folders(tmp_path / "pets", "abcd"), backbones=tiny_backbones[:1])
+    tune(clipviz.open("pets"), TuneRecipe("kgcoop", dor=True, source="random", steps=3))
+    for folder in ("runs", "prompts"):
+        (cache / "pets" / folder).mkdir(exist_ok=True)
+        (cache / "pets" / folder / "cut.safetensors").write_bytes(b"cut")
+    for tab in ("Reliability", "Fixed and broken", "Why", "More scores", "One run", "Experiments"):
+        app = visit("prompt_tuning", tuning=tab)
+        assert "2 of the 2 base classes have under 16 training images, down to 5" in sentences(app)
+        assert not app.error and ["cut" in warning.value for warning in app.warning] == [True]
+
+
+def test_a_prompt_set_can_be_kept_again_after_a_class_is_added(tmp_path, tiny_backbones):
+    precompute(save_class_folders(tmp_path / "pets", "ab"), backbones=tiny_backbones[:1])
+    study = clipviz.open("pets")
+    texts = {study.backbone_ids["tiny-vit"]: study.text_features("tiny-vit")}
+    Workspace(study.dataset).save_prompt_set(PromptSet("mine", study.classes, ["ant", "bee"], ["my {}"], texts))
+    precompute(save_class_folders(tmp_path / "pets", "abc"))
+    app = visit("prompts", prompts="mine")
+    assert "default prompts" in app.warning[0].value
+    next(button for button in app.button if button.label == "Keep").click().run()
+    kept = clipviz.open("pets", prompts="mine")
+    assert (kept.templates, kept.class_names, len(app.warning)) == (["my {}"], ["ant", "bee", "c"], 0)
+
+
 def test_no_page_imports_torch():
     code = (
-        "import sys, test_pages; [test_pages.visit(page, dataset='clipart') for page in test_pages.PAGES]; "
+        "import sys, visiting; [visiting.visit(page, dataset='clipart') for page in visiting.PAGES]; "
         "assert not {'torch', 'open_clip'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)

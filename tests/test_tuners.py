@@ -141,6 +141,8 @@ def test_the_paper_schedule_by_hand():
     assert [steps[2 * epoch].rate for epoch in (0, 1, 101)] == approx([1e-5, 0.002, 0.001])
     assert len(set(steps[0].rows) | set(steps[1].rows)) == 64
     assert set(steps[0].outliers) != set(steps[1].outliers)
+    shorter = plan_steps(TuneRecipe("coop", schedule="paper", steps=20, base=(0, 1)), 80, 0)
+    assert [shorter[2 * epoch].rate for epoch in (0, 1, 6)] == approx([1e-5, 0.002, 0.001])
 
 
 def test_the_outlier_share_keeps_the_number_of_texts():

@@ -146,6 +146,7 @@ def test_the_command_saves_a_run_that_predicts_as_the_dashboard(pets, tmp_path, 
         ("--lambda 3", "need --dor"),
         ("--dor --lambda nan", "from 0 to 1000"),
         ("--base cat", "two base classes"),
+        ("--experiment lambda-sweep --lambda 3", "chooses its own"),
         ("--base lion", "no class named"),
         ("--dor --outliers new --dagger", "cannot be the outliers"),
         ("--seed 1 --seed 2 --save run", "one seed"),
@@ -153,6 +154,12 @@ def test_the_command_saves_a_run_that_predicts_as_the_dashboard(pets, tmp_path, 
 )
 def test_bad_requests_name_the_cause(pets, cli, options, cause):
     assert cause in cli("tune", "pets", *options.split(), fails=True)
+
+
+def test_an_experiment_prints_a_row_for_each_run(pets, cli):
+    table = cli("tune", "pets", "--experiment", "outlier-proportion", "--steps", 2, "--seed", 1, "--seed", 2)
+    assert "KgCoOp, 75% outliers" in table and "±" in table
+    assert len(kept_runs(pets)) == 10
 
 
 def test_a_run_goes_stale_when_its_inputs_change(pets, tmp_path):

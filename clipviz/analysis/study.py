@@ -197,10 +197,11 @@ class Study:
                     f"{self.name} has no prompt set {prompts!r}. It has: {', '.join([DEFAULT_PROMPTS, *kept])}."
                 )
             prompts = Workspace(self.dataset).prompt_set(prompts)
-        if list(prompts.classes) != self.classes:
-            raise ClipvizError(
-                f"The prompt set {prompts.name} was made for other classes. Save it again on the Prompts page."
-            )
+            if list(prompts.classes) != self.classes or not set(self.manifest.backbones) <= prompts.texts.keys():
+                raise ClipvizError(
+                    f"The classes or backbones have changed since the prompt set {prompts.name} was kept. "
+                    "Keep it again on the Prompts page."
+                )
         return prompts
 
     def _candidates(self, classes: Sequence[int] | None) -> tuple[int, ...]:
@@ -218,10 +219,6 @@ class Study:
 
     def _read_texts(self, backbone: str) -> np.ndarray:
         if self._prompts:
-            if self.backbone_ids[backbone] not in self._prompts.texts:
-                raise ClipvizError(
-                    f"The prompt set {self.prompts} does not cover {backbone}. Save it again on the Prompts page."
-                )
             return _read_only(self._prompts.texts[self.backbone_ids[backbone]])
         vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.classes, self.templates)])
         return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))

@@ -22,6 +22,10 @@ def read_text(path: Path) -> str:
         raise ClipvizError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def distinct_lines(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
+
+
 def read_table(path: Path, required: Sequence[str]) -> pd.DataFrame:
     """Every cell as text, indexed by line number. The header is the first line that names the required columns."""
     text = read_text(path)

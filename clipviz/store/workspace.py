@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from clipviz.data.images import content_key
+from clipviz.errors import ClipvizError
 from clipviz.paths import cache_folder, demo_folder
 from clipviz.store.bundles import bundle_header, read_bundle, to_bundle
 from clipviz.store.dataset import StoredDataset
@@ -56,7 +58,15 @@ class Workspace:
         return self._files("prompts/*.safetensors")
 
     def prompt_set_names(self) -> list[str]:
-        return [bundle_header(path)["name"] for path in self.prompt_files()]
+        """Of those that can be read."""
+        names = []
+        for path in self.prompt_files():
+            with suppress(ClipvizError):
+                names.append(bundle_header(path)["name"])
+        return names
+
+    def delete_prompt_set(self, name: str) -> None:
+        self._prompt_file(name).unlink(missing_ok=True)
 
     def prompt_set(self, name: str) -> PromptSet:
         with read_bundle(self._prompt_file(name), _PROMPT_SET) as (header, texts):

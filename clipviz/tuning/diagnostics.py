@@ -1,6 +1,6 @@
 """Scores, post-hoc baselines and explanations for tuning runs. Rates in rows are in percent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ from clipviz.analysis.normalization import chunks, class_features, unit
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
 from clipviz.analysis.temperature import fit_temperature
-from clipviz.ensemble import Trainer
-from clipviz.tuning.recipe import GROUPS, TuneRecipe, base_rows
+from clipviz.tuning.recipe import GROUPS, TuneRecipe
 from clipviz.tuning.runs import Run
 
 ZERO_SHOT = "Zero-shot"
 NEIGHBOURS = 5
+SUMMARY = {"Accuracy": "accuracy", "ECE": "ece"}
 _SAME_CLASS_DISTANCE = 0.05
 
 
@@ -79,7 +79,7 @@ def post_hoc(study: Study, run: Run, group: str) -> list[Predictions]:
 def score_rows(study: Study, runs: Sequence[Run], *, baselines: bool = False) -> pd.DataFrame:
     """A row for each run and group of classes, after those of zero-shot under the first run's protocol."""
     first = runs[0].recipe
-    validation = base_rows(Trainer(study), first)[1]
+    validation = max((run.arrays["validation_rows"] for run in runs), key=len)
     rows = [
         _row(study, first, group, zero_shot(study, first, group), frozen_text(study, first), validation)
         for group in GROUPS
@@ -94,12 +94,27 @@ def score_rows(study: Study, runs: Sequence[Run], *, baselines: bool = False) ->
 
 def side_by_side(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
     """A row a run: base, new, their mean and harmonic mean, each averaged over seeds, with `_sd` over seeds."""
-    wide = rows.fillna({"seed": -1}).pivot_table(measure, ["run", "seed"], "classes", sort=False)
-    wide = wide.reindex(columns=list(GROUPS))
+    seeded = rows.fillna({"seed": -1}).set_index(["run", "seed"])
+    wide = pd.DataFrame({group: seeded.loc[seeded["classes"] == group, measure] for group in GROUPS})
     wide["mean"] = (wide["base"] + wide["new"]) / 2
     wide["harmonic"] = (wide["base"] * wide["new"] / wide["mean"]).where(wide["mean"] != 0, 0)
     by_run = wide.groupby("run", sort=False)
     return by_run.mean().join(by_run.std().add_suffix("_sd")).assign(seeds=by_run.size())
+
+
+def summary(rows: pd.DataFrame, measures: Mapping[str, str], *, with_means: bool = True) -> pd.DataFrame:
+    """For reading: each heading's measure as a mean over seeds, ± their standard deviation."""
+    columns: dict[str, Any] = {}
+    for heading, measure in measures.items():
+        table = side_by_side(rows, measure)
+        means = ["mean", "harmonic"] if measure == "accuracy" else ["mean"]
+        for part in [*GROUPS, *(means if with_means else [])]:
+            columns[f"{heading} {part}"] = [
+                ("" if np.isnan(mean) else f"{mean:.2f}") + ("" if np.isnan(spread) else f" ± {spread:.1f}")
+                for mean, spread in zip(table[part], table[f"{part}_sd"], strict=True)
+            ]
+    seeds = ["" if run == ZERO_SHOT else str(count) for run, count in table["seeds"].items()]
+    return pd.DataFrame({**columns, "Seeds": seeds}, index=table.index.rename("Run"))
 
 
 def _row(

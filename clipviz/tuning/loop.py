@@ -42,7 +42,13 @@ def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:
 
     outliers = (plan.outliers or classes) if recipe.dor else 0
     return [
-        Step(_rate(plan, step, per_epoch), batches[step], draw(outliers), draw(swaps), rng.permutation(classes)[swaps:])
+        Step(
+            _rate(plan, step, per_epoch, total),
+            batches[step],
+            draw(outliers),
+            draw(swaps),
+            rng.permutation(classes)[swaps:],
+        )
         for step in range(total)
     ]
 
@@ -111,8 +117,8 @@ def _optimizers(plan: Schedule, parameters: Sequence[Tensor]) -> list[torch.opti
     return [makers[plan.optimizer](parameters[:1]), *([for_others(parameters[1:])] if parameters[1:] else [])]
 
 
-def _rate(plan: Schedule, step: int, per_epoch: int) -> float:
+def _rate(plan: Schedule, step: int, per_epoch: int, total: int) -> float:
     if plan.epochs:
         epoch = step // per_epoch
-        return plan.rate * (1 + math.cos(math.pi * (epoch - 1) / plan.epochs)) / 2 if epoch else 1e-5
-    return plan.rate * min((step + 1) / (_WARM_UP * plan.steps), 1, 2 * (1 - step / plan.steps))
+        return plan.rate * (1 + math.cos(math.pi * (epoch - 1) / math.ceil(total / per_epoch))) / 2 if epoch else 1e-5
+    return plan.rate * min((step + 1) / (_WARM_UP * total), 1, 2 * (1 - step / total))

@@ -1,5 +1,6 @@
 """The pool of words that DOR draws its outliers from."""
 
+import json
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 
@@ -34,21 +35,31 @@ def rank(words: Sequence[str], base_names: Sequence[str], embed: Embed) -> list[
 
 
 def pool(study: Study, recipe: TuneRecipe, checksum: str, embed: Embed) -> list[str]:
-    """Ranked pools are kept by the weights' `checksum`, since ranking needs every noun's embedding."""
-    base, new = ([study.class_names[c] for c in recipe.classes(g, len(study.classes))] for g in ("base", "new"))
-    barred = {plain(name) for name in base + (new if recipe.dagger else [])}
-    candidates = {"own": recipe.words, "new": new}.get(recipe.source) or nouns()
-    words = [word for word in candidates if plain(word) not in barred]
-    if not words:
+    base, new = (recipe.classes(group, len(study.classes)) for group in ("base", "new"))
+    if recipe.source in ("near", "far"):
+        words: Sequence[str] = _ranked_ends(study, [study.class_names[c] for c in base], checksum, embed)[recipe.source]
+    elif recipe.source == "random":
+        words = np.random.default_rng(recipe.seed).permutation(nouns()).tolist()
+    else:
+        words = recipe.words or [study.class_names[c] for c in new]
+    barred = {
+        plain(names[c])
+        for names in (study.classes, study.class_names)
+        for c in [*base, *(new if recipe.dagger else [])]
+    }
+    allowed = [word for word in words if plain(word) not in barred]
+    if not allowed:
         raise ClipvizError("Every outlier word is the name of a class, so none is left.")
-    if recipe.source == "random":
-        return np.random.default_rng(recipe.seed).permutation(words)[:POOL_SIZE].tolist()
-    if recipe.source not in ("near", "far"):
-        return words
-    workspace, key = Workspace(study.dataset), content_key(repr((checksum, base, words, POOL_SIZE)).encode())
+    return allowed if recipe.words else allowed[:POOL_SIZE]
+
+
+def _ranked_ends(study: Study, base_names: list[str], checksum: str, embed: Embed) -> dict[str, list[str]]:
+    """Kept by the weights' checksum, since ranking needs every noun's embedding."""
+    words, count = nouns(), POOL_SIZE + 4 * len(study.classes)  # spare words replace those that are class names
+    workspace, key = Workspace(study.dataset), content_key(json.dumps([checksum, base_names, words, count]).encode())
     ends = workspace.outlier_pools(key)
     if ends is None:
-        ranked = rank(words, base, embed)
-        ends = {"near": ranked[:POOL_SIZE], "far": ranked[::-1][:POOL_SIZE]}
+        ranked = rank(words, base_names, embed)
+        ends = {"near": ranked[:count], "far": ranked[::-1][:count]}
         workspace.save_outlier_pools(key, ends)
-    return ends[recipe.source]
+    return ends

@@ -1,7 +1,7 @@
 """What to tune, and the base/new protocol of Zhou et al."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -49,7 +49,7 @@ class TuneRecipe:
     @property
     def plan(self) -> Schedule:
         plan = self.tuner.live if self.schedule == "live" else self.tuner.paper
-        return replace(plan, steps=self.steps, epochs=0) if self.steps else plan
+        return replace(plan, steps=self.steps) if self.steps else plan
 
     @property
     def uses_outliers(self) -> bool:
@@ -121,6 +121,21 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
         if found:
             raise ClipvizError(problem)
     return recipe
+
+
+def seeded(study: Study, recipes: Iterable[TuneRecipe], seeds: Sequence[int]) -> list[TuneRecipe]:
+    """Each recipe with each seed, complete and without repeats."""
+    return list(dict.fromkeys(complete(replace(recipe, seed=seed), study) for recipe in recipes for seed in seeds))
+
+
+def shortfall(study: Study, recipe: TuneRecipe) -> str:
+    """A sentence if some base classes have fewer training images than the recipe's shots."""
+    counts = np.bincount(study.labels[study.train_rows], minlength=len(study.classes))[list(recipe.base)]
+    short = int((counts < recipe.shots).sum())
+    sentence = (
+        f"{short} of the {len(counts)} base classes have under {recipe.shots} training images, down to {counts.min()}."
+    )
+    return sentence if short else ""
 
 
 def base_rows(trainer: Trainer, recipe: TuneRecipe) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """A finished run: what it learned, and its predictions. Reading one needs no torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -76,6 +76,14 @@ def load_run(path: Path) -> Run:
         return Run(**header, recipe=recipe, record=record, arrays=arrays)
 
 
-def kept_runs(study: Study) -> list[Run]:
-    """Oldest first, stale ones included."""
-    return [load_run(path) for path in Workspace(study.dataset).run_files()]
+def kept_runs(study: Study, on_damage: Callable[[ClipvizError], None] | None = None) -> list[Run]:
+    """Oldest first, stale ones included. With `on_damage`, a file that cannot be read is reported and skipped."""
+    runs = []
+    for path in Workspace(study.dataset).run_files():
+        try:
+            runs.append(load_run(path))
+        except ClipvizError as error:
+            if on_damage is None:
+                raise
+            on_damage(error)
+    return runs

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipviz.analysis.normalization import class_features, unit
+from clipviz.analysis.normalization import unit
 from clipviz.analysis.study import Study
 from clipviz.data.images import content_key
 from clipviz.data.prompts import fill
@@ -17,6 +17,7 @@ from clipviz.encode.passes import Progress, no_progress
 from clipviz.ensemble import Trainer
 from clipviz.store.workspace import Workspace, word_vectors
 from clipviz.tuning import outliers
+from clipviz.tuning.diagnostics import frozen_text
 from clipviz.tuning.learners import Learner, Words, make_learner
 from clipviz.tuning.loop import Step, optimize, plan_steps
 from clipviz.tuning.recipe import GROUPS, TuneRecipe, base_rows, complete
@@ -41,7 +42,7 @@ def tune(
     learner = make_learner(backbone, recipe, study.templates[0])
     rows, validation_rows = base_rows(Trainer(study), recipe)
     features = study.image_features(recipe.backbone)
-    anchors = _tensor(class_features(study.text_features(recipe.backbone), unit_length=True), backbone)
+    anchors = _tensor(frozen_text(study, recipe), backbone)
 
     def words(group: str) -> Words:
         classes = recipe.classes(group, len(study.classes))

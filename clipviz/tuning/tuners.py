@@ -11,7 +11,7 @@ class Schedule:
     rate: float
     batch: int | None = None  # all rows, if None
     steps: int = 0
-    epochs: int = 0  # in place of steps, with the published warm-up and a rate that changes once an epoch
+    epochs: int = 0  # gives the published warm-up and cosine, and the length unless steps does
     optimizer: Literal["muon", "sgd", "adam"] = "muon"  # Muon takes the context only, and leaves the rest to Adam
     head_factor: float = 1.0  # the rate of every parameter but the context, over the context's
     outliers: int | None = None  # a step; as many as there are base classes, if None

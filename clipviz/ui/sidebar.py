@@ -32,6 +32,7 @@ def draw() -> None:
     if linked not in datasets and st.session_state.get("dataset") not in datasets:
         # Set here, not as the widget's default, so that the URL always names the dataset.
         st.session_state["dataset"] = next(iter(datasets))
+    main = st.empty()
     with st.sidebar:
         name = st.selectbox(
             "Dataset",
@@ -45,7 +46,11 @@ def draw() -> None:
         splits, sets = open_trainer(dataset)[0].study.splits, [DEFAULT_PROMPTS, *Workspace(dataset).prompt_set_names()]
         split = controls.pick("Split", splits, "split") if len(splits) > 1 else "split"
         prompts = controls.pick("Prompts", sets, "prompts") if len(sets) > 1 else DEFAULT_PROMPTS
-        trainer, identity = open_trainer(dataset, split, prompts)
+        try:
+            trainer, identity = open_trainer(dataset, split, prompts)
+        except ClipvizError as error:
+            main.warning(f"{words.escape(str(error))} Until then, pages use the default prompts.")
+            trainer, identity = open_trainer(dataset, split)
         study = trainer.study
         chosen = controls.pick_some(
             "Backbones",

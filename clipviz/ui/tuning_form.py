@@ -1,15 +1,15 @@
 """The Prompt tuning page's controls, and the job that they start."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import streamlit as st
 
 from clipviz.analysis.study import Study
+from clipviz.data.tables import distinct_lines
 from clipviz.errors import ClipvizError
 from clipviz.figures.tuning import loss_curves
 from clipviz.jobs.tuning import Job
-from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, complete
+from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, seeded
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
 from clipviz.ui import controls, words
@@ -54,7 +54,7 @@ def recipe_form(study: Study) -> tuple[TuneRecipe, list[int]]:
         strength=strength or None,
         source=source,
         dagger=dagger,
-        words=tuple(filter(None, map(str.strip, typed.splitlines()))),
+        words=tuple(distinct_lines(typed)),
         shots=shots,
         schedule=schedule,
         steps=steps,
@@ -63,8 +63,11 @@ def recipe_form(study: Study) -> tuple[TuneRecipe, list[int]]:
     return recipe, list(range(seed, seed + seeds))
 
 
-def seeded(study: Study, recipes: Sequence[TuneRecipe], seeds: Sequence[int]) -> list[TuneRecipe]:
-    return list(dict.fromkeys(complete(replace(recipe, seed=seed), study) for recipe in recipes for seed in seeds))
+def untrained(
+    study: Study, recipes: Sequence[TuneRecipe], seeds: Sequence[int], kept: Sequence[Run]
+) -> list[TuneRecipe]:
+    done = {run.recipe for run in kept}
+    return [recipe for recipe in seeded(study, recipes, seeds) if recipe not in done]
 
 
 def train_button(
@@ -85,12 +88,11 @@ def train_button(
         type="primary" if primary else "secondary",
     ):
         try:
-            wanted = seeded(study, recipes, seeds)
-            if new := [recipe for recipe in wanted if recipe not in {run.recipe for run in kept}]:
+            if new := untrained(study, recipes, seeds, kept):
                 Job.of(study).start(study, new)
             else:
                 st.session_state["notice"] = "That run is already kept. Change a setting or the seed to train another."
-                st.session_state["just_trained"] = [recipe.identity(study) for recipe in wanted]
+                st.session_state["just_trained"] = [recipe.identity(study) for recipe in seeded(study, recipes, seeds)]
         except ClipvizError as error:
             st.toast(words.escape(str(error)), icon=":material/error:", duration="long")
             return

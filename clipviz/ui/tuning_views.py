@@ -17,7 +17,7 @@ from clipviz.figures.reliability import reliability_diagrams
 from clipviz.figures.style import Colours
 from clipviz.figures.upset import upset
 from clipviz.store.workspace import Workspace
-from clipviz.tuning.diagnostics import score_rows, side_by_side, zero_shot
+from clipviz.tuning.diagnostics import score_rows, summary, zero_shot
 from clipviz.tuning.recipe import GROUPS
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES
@@ -37,23 +37,14 @@ def _scores(identity: str, keys: list[tuple[str, float]], baselines: bool, _runs
     return score_rows(view.current().study, _runs, baselines=baselines)
 
 
-def score_table(rows: pd.DataFrame, measures: Mapping[str, str]) -> None:
-    """Means over seeds, ± their standard deviation."""
-    columns = {}
-    for heading, measure in measures.items():
-        table = side_by_side(rows, measure)
-        for part in (*GROUPS, "mean", *(["harmonic"] if measure == "accuracy" else []))[
-            : 4 if len(measures) < 3 else 2
-        ]:
-            spread = table[f"{part}_sd"].map(lambda sd: "" if np.isnan(sd) else f" ± {sd:.1f}")
-            columns[f"{heading} {part}"] = table[part].map("{:.2f}".format, na_action="ignore").astype(str) + spread
-    right = dict.fromkeys(columns, st.column_config.TextColumn(alignment="right"))
-    st.dataframe(pd.DataFrame(columns).rename_axis("Run"), column_config=right, placeholder="", height="content")
+def score_table(table: pd.DataFrame) -> None:
+    right = dict.fromkeys(table, st.column_config.TextColumn(alignment="right"))
+    st.dataframe(table, column_config=right, height="content")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Runs on one backbone and one set of base classes, by label. Charts of images show each label's first seed."""
+    """Runs on one backbone and one set of base classes, by label. Charts of images show one seed of each."""
 
     study: Study
     by_label: Mapping[str, Sequence[Run]]
@@ -67,7 +58,8 @@ class Comparison:
         return figures.run_colours(list(self.by_label))
 
     def members(self, group: str) -> list[Predictions]:
-        firsts = [seeds[0] for seeds in self.by_label.values()]
+        shared = set.intersection(*({run.recipe.seed for run in seeds} for seeds in self.by_label.values()))
+        firsts = [min(seeds, key=lambda run: run.recipe.seed not in shared) for seeds in self.by_label.values()]
         return [zero_shot(self.study, firsts[0].recipe, group), *(run.predictions(self.study, group) for run in firsts)]
 
     def reliability(self) -> None:
@@ -78,7 +70,7 @@ class Comparison:
                 controls.chart(
                     reliability_diagrams(curves, self.colours, overlaid=True, height=420), f"{group}-reliability"
                 )
-        st.caption("A curve below the diagonal is overconfident. Each run is drawn for its first seed.")
+        st.caption("A curve below the diagonal is overconfident. Each run is drawn for one seed, a shared one if any.")
 
     def images(self) -> None:
         with st.container(horizontal=True, gap="medium"):
@@ -90,15 +82,15 @@ class Comparison:
         gallery(agreement.exactly(right), list(agreement.members.values()), f"with {who} right", self.colours)
 
     def more_scores(self) -> None:
-        score_table(scores(self.runs), _MEASURES)
+        score_table(summary(scores(self.runs), _MEASURES, with_means=False))
         st.caption(
-            "MCE is the largest gap of any bin; the poster’s code weights it by the bin’s size. PIECE also bins by "
+            "MCE is the largest gap of any bin; the poster’s authors have weighted it by size. PIECE also bins by "
             "closeness to the base classes’ validation images, and is blank without any."
         )
         words.section("Post-hoc baselines")
-        score_table(scores(self.runs, baselines=True), {"ECE": "ece"})
+        score_table(summary(scores(self.runs, baselines=True), {"ECE": "ece"}))
         st.caption(
-            "The temperature is fitted on four validation images of each base class, and stays at 1 if all of them are "
+            "The temperature is fitted on up to four spare images of each base class, and stays at 1 if all are "
             "right. DAC needs no images."
         )
 

@@ -1,0 +1,23 @@
+"""Pages without a browser."""
+
+from pathlib import Path
+
+from streamlit.testing.v1 import AppTest
+
+import clipviz
+from clipviz.paths import app_folder
+
+PAGES = sorted(file.stem for file in (app_folder() / "pages").glob("*.py"))
+
+
+def visit(page, **query):
+    app = AppTest.from_file(Path(clipviz.__file__).parent / "ui" / "shell.py", default_timeout=120)
+    app.query_params.update(query)
+    app.switch_page(str(app_folder() / "pages" / f"{page}.py")).run()
+    assert not app.exception, app.exception[0].stack_trace
+    assert app.title[0].value == page.replace("_", " ").capitalize()
+    return app
+
+
+def sentences(app):
+    return " ".join(element.proto.body for element in app.get("html")).replace("<b>", "").replace("</b>", "")
