@@ -18,8 +18,10 @@ def main():
     add_study_options(parser)
     parser.add_argument("--method", action="append", choices=TUNERS)
     parser.add_argument("--seed", action="append", type=int)
+    parser.add_argument("--test-every", type=int, default=1, metavar="N", help="score every Nth test image only")
     options = parser.parse_args()
     study = open_study(options)
+    study.test_rows = study.test_rows[:: options.test_every]
     kept = {run.recipe: run for run in kept_runs(study) if run.is_current(study)}
     recipes = [
         complete(TuneRecipe(method, dor=dor, seed=seed), study)

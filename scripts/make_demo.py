@@ -19,7 +19,8 @@ from clipviz.store.dataset import StoredDataset
 DRAWINGS = Path("/usr/share/openclipart/png")
 BACKBONES = ("ViT-B-32", "RN50", "ViT-B-16", "ViT-L-14")
 TEMPLATE = "clip art of a {}."
-RUNS = ("--method=coop", "--method=coop --dor", "--method=kgcoop")
+SEEDS = "--seed=1 --seed=2 --seed=3"
+RUNS = (SEEDS, f"--dor {SEEDS}", "--dor --lambda=4", "--method=kgcoop")
 CREDIT = (
     "Public-domain drawings from the Open Clip Art Library. Each label is the folder that the library filed the "
     "drawing in, and some are doubtful: they were kept, since finding them is part of the demo."
