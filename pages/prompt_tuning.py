@@ -39,7 +39,7 @@ first_two = list(by_label)[:2]
 if trained := st.session_state.pop("just_trained", None):
     fresh = [label for label, runs in by_label.items() if any(run.identity in trained for run in runs)]
     earlier = [label for label in st.session_state.get("runs") or first_two if label in by_label and label not in fresh]
-    st.session_state["runs"] = (earlier + fresh)[1 - MAX_COMPARED :]
+    controls.set_controls(runs=(earlier + fresh)[1 - MAX_COMPARED :])
 
 
 def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str]) -> None:

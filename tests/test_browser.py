@@ -134,6 +134,13 @@ def test_a_reliability_bin_shows_its_images(page, url, demo):
     bins = (10 * demo.predictions(demo.backbones[0]).confidence).astype(int)
     click_centre(page, marks(page, "reliability", "scatterlayer", trace=1).first)
     expect_gallery(page, paths(demo, bins == bins.min()))
+    page.reload()
+    expect_gallery(page, paths(demo, bins == bins.min()))
+
+
+def test_the_url_always_names_the_dataset(page, url):
+    page.goto(url)
+    expect(page).to_have_url(re.compile("dataset="))
 
 
 def test_users_text_stays_text(page, url, server_cache, tmp_path, monkeypatch):
@@ -172,6 +179,7 @@ def test_retraining_and_following_an_alpha_to_its_image(page, url, demo):
     expect(page.locator(".finding").first).to_contain_text(f"{trainer.predictions(recipe).accuracy:.1%} with 84 labels")
 
     page.get_by_role("link", name="Alphas").click()
+    expect(page).to_have_url(re.compile("alphas.*shots=4"))
     alphas = image_alphas(trainer.fit(recipe), demo).set_axis(demo.samples["path"][demo.test_rows])
     name = alphas.idxmax(axis=1).value_counts().index[1]
     click_centre(page, page.locator(".st-key-boxes .boxlayer .trace").nth(demo.backbones.index(name)))
@@ -251,7 +259,7 @@ def test_editing_a_prompt_and_keeping_it(page, url, server_cache, monkeypatch):
     page.get_by_role("button", name="Keep as a prompt set").click()
     page.get_by_role("textbox", name="Name", exact=True).fill("photos")
     page.get_by_role("button", name="Keep", exact=True).click()
-    expect(page).to_have_url(re.compile("prompts=photos"), timeout=120_000)
+    expect(page).to_have_url(re.compile("prompts=photos"), timeout=60_000)
     monkeypatch.setenv("CLIPVIZ_CACHE", str(server_cache))
     kept = clipviz.open("clipart", prompts="photos")
     assert f"to {kept.predictions('ViT-B-32', rows=kept.train_rows).accuracy:.1%} on the training images" in sentence

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.errors import StreamlitAPIException
 
 from clipviz.ui import words
 
@@ -41,6 +43,10 @@ def pick_class(label: str, class_labels: Sequence[str], key: str) -> int | None:
 
 def set_controls(**values: Any) -> None:
     st.session_state.update(values)
+    # Streamlit writes a value to the URL only for a widget that it has drawn before, and then refuses this.
+    for key, value in values.items():
+        with suppress(StreamlitAPIException):
+            st.query_params[key] = value
 
 
 def note_page(title: str) -> None:
@@ -55,7 +61,7 @@ def carry(**values: Any) -> None:
 def carried(key: str) -> str:
     kept = st.session_state.get("carried", {})
     if key in kept and st.session_state["previous_page"] != st.session_state["current_page"]:
-        st.session_state[key] = kept[key]
+        set_controls(**{key: kept[key]})
     return key
 
 

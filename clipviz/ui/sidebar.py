@@ -31,7 +31,7 @@ def draw() -> None:
         )
     if linked not in datasets and st.session_state.get("dataset") not in datasets:
         # Set here, not as the widget's default, so that the URL always names the dataset.
-        st.session_state["dataset"] = next(iter(datasets))
+        controls.set_controls(dataset=next(iter(datasets)))
     main = st.empty()
     with st.sidebar:
         name = st.selectbox(
