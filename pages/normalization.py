@@ -72,7 +72,7 @@ with left:
 with middle:
     lengths = geometries[backbone].text_lengths
     controls.chart(figures.length_against_share(lengths, choices, study.class_labels), "lengths", choose_class)
-    st.caption("One dot a class. Without L2, guesses pile up on the classes whose text features are longest.")
+    st.caption("One dot a class. Without L2, guesses tend to pile up on the classes whose text features are longest.")
 measures = [
     {
         "Backbone": name,

@@ -23,9 +23,9 @@ def _distinct_guesses(members: Sequence[Predictions]) -> np.ndarray:
 
 
 ORDERS: dict[str, Callable[[Sequence[Predictions]], np.ndarray]] = {
+    "Most disputed": lambda members: -_distinct_guesses(members) - mean_confidence(members) / 2,
     "Most confident": lambda members: -mean_confidence(members),
     "Least confident": mean_confidence,
-    "Most disputed": lambda members: -_distinct_guesses(members),
     "Least likely label": lambda members: np.mean([member.true_log_probability for member in members], axis=0),
     "By class": lambda members: members[0].labels,
 }

@@ -66,6 +66,8 @@ def reliability_diagrams(
             "marker": {"color": translucent(colours[name], 0.75)},
             "showlegend": False,
         }
+        if overlaid and np.ptp(np.diff(curve.edges)) > 1e-9:  # each curve has its own edges, so bars would collide
+            histogram |= {"x": line["x"], "width": 0.8}
         traces += [
             band | {"xaxis": x, "yaxis": y},
             line | clickable | {"yaxis": y, "name": title},

@@ -80,7 +80,7 @@ def upset(
         height=_BARS_HEIGHT + _ROW_HEIGHT * len(names) + 40,
         margin={"l": 8, "r": 8, "t": 28, "b": 8},
         xaxis={"domain": [0, 0.85], "range": [-0.5, len(columns) - 0.5], "visible": False},
-        yaxis={"domain": [split + 0.02, 1], "range": [0, top], "title": "Images"},
+        yaxis={"domain": [split + 0.02, 1], "range": [0, top], "title": "Images", "showgrid": False},
         xaxis2={"domain": [0.87, 1], "range": [0, max(*totals, 1) * 1.5], "visible": False, "anchor": "y2"},
         yaxis2=named_axis(names, downward=True, domain=[0, split], anchor="x"),
         shapes=shapes,

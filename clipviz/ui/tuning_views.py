@@ -63,13 +63,17 @@ class Comparison:
         return [zero_shot(self.study, firsts[0].recipe, group), *(run.predictions(self.study, group) for run in firsts)]
 
     def reliability(self) -> None:
-        for column, group in zip(st.columns(2, gap="large"), GROUPS, strict=True):
-            curves = {member.name: reliability(member.confidence, member.correct) for member in self.members(group)}
+        columns = st.columns(2, gap="large")
+        # Tuned models put few images in the low equal-width bins, which makes those curves jump.
+        by_mass = controls.switch("Bins of equal", ["Mass", "Width"], "tuning_bins") == "Mass"
+        for column, group in zip(columns, GROUPS, strict=True):
+            curves = {m.name: reliability(m.confidence, m.correct, equal_mass=by_mass) for m in self.members(group)}
+            diagram = reliability_diagrams(
+                curves, self.colours, overlaid=True, height=420, measure="ACE" if by_mass else "ECE"
+            )
             with column:
                 words.section(f"{group.capitalize()} classes")
-                controls.chart(
-                    reliability_diagrams(curves, self.colours, overlaid=True, height=420), f"{group}-reliability"
-                )
+                controls.chart(diagram, f"{group}-reliability")
         st.caption("A curve below the diagonal is overconfident. Each run is drawn for one seed, a shared one if any.")
 
     def images(self) -> None:
