@@ -88,7 +88,7 @@ def problem(backbone, method, **options):
 def test_each_loss_term_and_gradient_equals_the_definition(models, method):
     backbone, model = models
     learner, recipe, images, labels, base, pool = problem(backbone, method)
-    step = plan_steps(recipe, 4, len(OUTLIERS))[0]
+    step = plan_steps(recipe, 4, len(OUTLIERS))[-1]
     terms = loss_terms(learner, recipe, step, images, labels, base, pool)
 
     def text_for(words, image):
@@ -143,6 +143,12 @@ def test_the_paper_schedule_by_hand():
     assert set(steps[0].outliers) != set(steps[1].outliers)
     shorter = plan_steps(TuneRecipe("coop", schedule="paper", steps=20, base=(0, 1)), 80, 0)
     assert [shorter[2 * epoch].rate for epoch in (0, 1, 6)] == approx([1e-5, 0.002, 0.001])
+
+
+def test_live_cocoop_trains_one_context_on_all_rows_before_a_context_an_image():
+    steps = plan_steps(TuneRecipe("cocoop", base=(0, 1)), 32, 0)
+    assert [(step.shared, len(step.rows)) for step in steps] == [(True, 32)] * 60 + [(False, 4)] * 20
+    assert not any(step.shared for step in plan_steps(TuneRecipe("cocoop", schedule="paper", base=(0, 1)), 32, 0))
 
 
 def test_the_outlier_share_keeps_the_number_of_texts():

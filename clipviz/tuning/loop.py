@@ -23,6 +23,7 @@ _WARM_UP = 0.05  # of a schedule in steps
 class Step:
     rate: float
     rows: np.ndarray  # positions among the shots
+    shared: bool  # condition the context on their mean image, so that the text tower runs once
     outliers: np.ndarray  # positions in the pool, for DOR
     swapped: np.ndarray  # likewise, for the KG term
     kept: np.ndarray  # the base classes that stay in the KG term
@@ -40,11 +41,12 @@ def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:
     def draw(count: int) -> np.ndarray:
         return rng.choice(pool_size, min(count, pool_size), replace=False) if count else np.empty(0, int)
 
-    outliers = (plan.outliers or classes) if recipe.dor else 0
+    outliers, shared = (plan.outliers or classes) if recipe.dor else 0, int(plan.shared_share * total)
     return [
         Step(
             _rate(plan, step, per_epoch, total),
-            batches[step],
+            np.arange(shots) if step < shared else batches[step],
+            step < shared,
             draw(outliers),
             draw(swaps),
             rng.permutation(classes)[swaps:],
@@ -92,11 +94,13 @@ def optimize(
 def loss_terms(
     learner: Learner, recipe: TuneRecipe, step: Step, images: Tensor, labels: Tensor, base: Words, pool: Words
 ) -> dict[str, Tensor]:
+    seen = images.mean(dim=0, keepdim=True) if step.shared else images
+
     def drift_of(drawn: np.ndarray) -> Tensor:
         words = Words([pool.names[index] for index in drawn], pool.anchors[drawn])
-        return drift(learner.text(words, images), words.anchors)
+        return drift(learner.text(words, seen), words.anchors)
 
-    text = learner.text(base, images)
+    text = learner.text(base, seen)
     terms = {"task": learner.loss(images, labels, text)}
     if recipe.kg:
         swapped = [drift_of(step.swapped)] if len(step.swapped) else []

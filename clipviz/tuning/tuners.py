@@ -12,6 +12,7 @@ class Schedule:
     batch: int | None = None  # all rows, if None
     steps: int = 0
     epochs: int = 0  # gives the published warm-up and cosine, and the length unless steps does
+    shared_share: float = 0.0  # of the steps, taken first on all rows with one context, that of their mean image
     optimizer: Literal["muon", "sgd", "adam"] = "muon"  # Muon takes the context only, and leaves the rest to Adam
     head_factor: float = 1.0  # the rate of every parameter but the context, over the context's
     outliers: int | None = None  # a step; as many as there are base classes, if None
@@ -51,7 +52,7 @@ TUNERS = {
         "CoCoOp",
         "Shifts the context for each image. The text tower runs once an image, so it is slow.",
         WORDS,
-        Schedule(0.04, 4, steps=50, head_factor=0.03, outliers=8),
+        Schedule(0.05, 4, steps=80, shared_share=0.75, head_factor=0.02, outliers=8),
         Schedule(0.002, 1, epochs=10, optimizer="sgd"),
     ),
     "tcp": Tuner(
