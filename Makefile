@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/clipviz app
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

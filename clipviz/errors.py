@@ -1,2 +1,12 @@
+import errno
+
+MAKE_ROOM = "Free some space, or set CLIPVIZ_CACHE to a larger disk, and run it again. Finished work is kept."
+
+
 class ClipvizError(Exception):
     """A problem the user can fix. The message names the cause and is shown without a traceback."""
+
+
+def explain(error: ClipvizError | OSError) -> str:
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"The disk is full. {MAKE_ROOM}" if full else str(error)

@@ -18,6 +18,10 @@ def demo_folder() -> Path:
     return app_folder() / "cache" / "clipart"
 
 
+def benchmark_folder() -> Path:
+    return cache_folder() / ".benchmarks"
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("CLIPVIZ_CACHE"):
         return Path(chosen).expanduser().resolve()

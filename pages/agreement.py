@@ -30,7 +30,7 @@ def are(some: Sequence[str], verdict: str) -> str:
 words.title("Agreement")
 if len(names) == 1:
     words.finding("Agreement needs two backbones or more.")
-    st.caption("Choose them in the sidebar, or add one with `clipviz precompute FOLDER --backbone NAME`.")
+    st.caption("Choose them in the sidebar, or add one on the Datasets page.")
     st.stop()
 all_right, none_right = agreement.where(right=names).mean(), agreement.where(wrong=names).mean()
 words.finding(

@@ -68,6 +68,8 @@ chosen = ", ".join(f"{key} {value:.2g}" for key, value in model.fit.chosen.items
 controls.tile(tiles[3], "Fitted in", f"{result['seconds']:.2f} s", f"Seed {recipe.seed}")
 
 notes = [method.summary, f"This fit has {chosen}." if chosen else ""]
+if result["published"]:
+    notes.append(f"Published, with the paper’s five backbones: {words.bold(str(result['published']) + '%')}.")
 if method.learns_classes:
     notes.append(
         "It learns weights for each class, so unlike NNC it cannot extend to unseen classes. It can pass the oracle."

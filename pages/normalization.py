@@ -3,13 +3,13 @@
 import pandas as pd
 import streamlit as st
 
+from clipviz.analysis import published
 from clipviz.analysis.browsing import matching
 from clipviz.analysis.geometry import geometry
 from clipviz.analysis.normalization import NORMALIZATIONS
 from clipviz.analysis.report import ORACLE, normalization_table
 from clipviz.analysis.statistics import compare
 from clipviz.figures import normalization as figures
-from clipviz.figures.grids import percent_grid
 from clipviz.figures.style import ACCENT, NEUTRAL
 from clipviz.ui import controls, view, words
 from clipviz.ui.gallery import gallery
@@ -41,8 +41,11 @@ if shown.probe:
     st.caption("This page always shows zero-shot backbones.")
 left, right = st.columns([3, 2], gap="large")
 with left:
-    controls.chart(percent_grid(table.rename({ORACLE: "Oracle"}), bold_row_best=True), "table", choose_cell)
-    st.caption("Test accuracy in percent, as in Table 1 of the backbone paper. Click a cell to compare it below.")
+    controls.chart(figures.accuracy_grid(study, table), "table", choose_cell)
+    brackets = ", with its published figures in brackets" if published.backbone_paper(study, "zero-shot") else ""
+    st.caption(
+        f"Test accuracy in percent, as in Table 1 of the backbone paper{brackets}. Click a cell to compare it below."
+    )
 with right:
     st.markdown(
         "- **UN** takes raw dot products, so a class with a long text feature wins too often.\n"

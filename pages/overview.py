@@ -6,7 +6,9 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
+from clipviz.analysis import published
 from clipviz.analysis.agreement import Agreement
+from clipviz.analysis.checks import near_duplicate_check, quick_checks
 from clipviz.analysis.report import ORACLE, accuracy_table, class_table
 from clipviz.analysis.study import Study
 from clipviz.errors import ClipvizError
@@ -15,6 +17,7 @@ from clipviz.figures.style import backbone_colours
 from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset
 from clipviz.ui import controls, sidebar, view, words
+from clipviz.ui.checks import show_checks
 from clipviz.ui.navigation import show_images
 
 CLASSES_SHOWN = 15
@@ -26,11 +29,6 @@ def dataset_accuracies(folder: str, revision: int, normalization: str) -> dict[s
     other = Study(StoredDataset(Path(folder)))  # not kept: only these few numbers are
     table = accuracy_table(Agreement([other.predictions(name, normalization) for name in other.backbones]))
     return dict(zip(table["backbone"], table["accuracy"], strict=True))
-
-
-def go_to_dataset(name: str) -> None:
-    controls.set_controls(dataset=name)
-    sidebar.forget_dataset()
 
 
 shown = view.current()
@@ -55,6 +53,10 @@ else:
         f"{best.top_k_accuracy(guesses):.1%}",
         help=f"The oracle gets {guesses} guesses. This gives the best backbone as many.",
     )
+
+checks = quick_checks(study)
+serious, minor = ([check for check in checks if check.serious == wanted] for wanted in (True, False))
+show_checks(study, serious)
 
 left, right = st.columns(2, gap="large") if guesses > 1 else (st.container(), None)
 with left:
@@ -87,9 +89,20 @@ def open_unique_wins() -> None:
 
 
 percent = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per class", "top_b_accuracy": f"Top {guesses}"}
+paper = published.zero_shot(study, shown.normalization, probe=shown.probe)
+if paper:
+    table["published"], percent["published"] = table["backbone"].map(paper), "Published"
 st.dataframe(
     table.assign(interval=[f"{row.accuracy_low:.1f} to {row.accuracy_high:.1f}" for row in table.itertuples()]),
-    column_order=["backbone", "accuracy", "interval", "mean_class_accuracy", "top_b_accuracy", "unique_wins"],
+    column_order=[
+        "backbone",
+        "accuracy",
+        *(["published"] if paper else []),
+        "interval",
+        "mean_class_accuracy",
+        "top_b_accuracy",
+        "unique_wins",
+    ],
     column_config={
         "backbone": "Backbone",
         "interval": st.column_config.TextColumn("95% interval", alignment="right"),
@@ -102,7 +115,13 @@ st.dataframe(
     on_select=open_unique_wins,
     selection_mode="single-row",
 )
-st.caption("A unique win is an image that only this backbone gets right. Tick a row to see them.")
+st.caption(
+    "A unique win is an image that only this backbone gets right. Tick a row to see them."
+    + (" Published figures are the backbone paper’s, with its prompts; its oracle has five backbones." if paper else "")
+)
+
+words.section("Checks")
+unhurried = st.container()
 
 words.section("Classes with the widest gap")
 classes = class_table(agreement)
@@ -123,20 +142,21 @@ for name, dataset in catalog.datasets().items():
     with suppress(ClipvizError):  # a damaged dataset explains itself when it is chosen
         accuracies[name] = dataset_accuracies(str(dataset.folder), dataset.revision(), shown.normalization)
 every_colour = backbone_colours(name for row in accuracies.values() for name in row if name != ORACLE) | colours
-controls.chart(overview.datasets_side_by_side(accuracies, every_colour), "datasets", go_to_dataset)
-st.caption("Each dataset with all of its backbones, zero-shot. Add your own with `clipviz precompute FOLDER`.")
+controls.chart(overview.datasets_side_by_side(accuracies, every_colour), "datasets", sidebar.go_to_dataset)
+st.caption("Each dataset with all of its backbones, zero-shot.")
 
 words.section("How these numbers were made")
 for note in study.manifest.notes:
     words.aside(words.plain(note))
-if len(study.test_copies):
-    words.aside(f"Left out of training as copies of test images: {words.count(len(study.test_copies), 'image')}.")
 provenance = [
     {"Backbone": name, "Weights": record.weights, "Logit scale": round(record.logit_scale, 2)}
     | {"Precision": record.precision, "Device": record.device, "Images a second": record.images_per_second}
     for name, record in study.records.items()
 ]
 st.dataframe(pd.DataFrame(provenance).round(1), hide_index=True, placeholder="")
-if study.manifest.skipped:
-    with st.expander(f"Skipped: {words.count(len(study.manifest.skipped), 'file')}"):
-        st.dataframe(pd.DataFrame(study.manifest.skipped)[["path", "reason"]], hide_index=True)
+
+with unhurried:  # last, since the first search for near-duplicates can take seconds
+    found = [*minor, *near_duplicate_check(study)]
+    show_checks(study, found)
+    if not found and not serious:
+        words.aside("No leak between the splits, double label, shared name or empty class was found.")

@@ -8,7 +8,7 @@ from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.errors import ClipvizError
 from clipviz.figures.tuning import sweep
 from clipviz.tuning import experiments
-from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, side_by_side, summary
+from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, side_by_side, summary, with_published
 from clipviz.tuning.recipe import TuneRecipe, complete, seeded, shortfall
 from clipviz.tuning.runs import Run, kept_runs
 from clipviz.tuning.tuners import SCHEDULES
@@ -95,7 +95,7 @@ if by_label:
         ]
         frozen = f"{error.at[ZERO_SHOT, 'new']:.1f} at {accuracy.at[ZERO_SHOT, 'new']:.1f}%"
         words.finding(f"On the classes it was not tuned on, {words.join(clauses)}; zero-shot has {frozen}.")
-    score_table(summary(rows, SUMMARY))
+    score_table(with_published(summary(rows, SUMMARY), study, comparison.runs))
     schedules = words.join(sorted({SCHEDULES[run.recipe.schedule] for run in comparison.runs}))
     most_shots = max((run.recipe for run in comparison.runs), key=lambda each: each.shots)
     words.aside(

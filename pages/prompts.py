@@ -26,13 +26,11 @@ def worker() -> TextWorker:
 
 def keep() -> None:
     name = st.session_state[f"name.{edition}"].strip()
-    try:
+    with words.toasting():
         if name in ("", DEFAULT_PROMPTS) or (name != opened and name in workspace.prompt_set_names()):
             raise ClipvizError("Give it a name that no other prompt set has.")
         workspace.save_prompt_set(worker().prompt_set(study, name, templates, names, study.backbones))
         controls.set_controls(prompts=name)
-    except ClipvizError as error:
-        st.toast(words.escape(str(error)), icon=":material/error:", duration="long")
 
 
 worker()  # it loads torch while the user types

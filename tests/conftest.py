@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ import clipviz
 from clipviz.analysis.predictions import Scores, summarize
 from clipviz.cli import main
 from clipviz.encode.importing import import_embeddings
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # workers and their subprocesses would fight over the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

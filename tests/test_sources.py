@@ -59,6 +59,12 @@ def test_symlinks_are_followed_but_not_in_circles(tmp_path):
     assert labelled(read(tmp_path / "source")) == {"cat/1.png": ("cat", None)}
 
 
+def test_a_wrapping_folder_is_not_the_class_and_an_empty_class_is_named(tmp_path):
+    (tmp_path / "export/owl").mkdir(parents=True)
+    source = read(tmp_path, "export/10/a.png", "export/9/b.png")
+    assert (source.classes, source.skipped) == (["9", "10"], {"export/owl/": "an empty folder"})
+
+
 def test_a_flat_folder_is_explained(tmp_path):
     with pytest.raises(ClipvizError, match="CLASS/IMAGE"):
         read(tmp_path, "1.png")
@@ -88,3 +94,26 @@ def test_a_split_stays_put_and_stratified_as_images_are_added(sizes, fraction):
     assert earlier.items() <= dict(zip(after["key"], after["split"], strict=True)).items()
     for _, splits in after.groupby("class_id")["split"]:
         assert abs((splits == "test").sum() - fraction * len(splits)) <= 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.tuples(st.integers(0, 60), st.integers(0, 2), st.sampled_from(["", *"abcdefghij"])), min_size=1),
+    st.integers(0, 9),
+)
+def test_no_group_and_no_copy_is_on_both_sides_whatever_the_order_of_rows(rows, seed):
+    samples = pd.DataFrame([(f"k{key}", *rest) for key, *rest in rows], columns=["key", "class_id", "patient"])
+    options = {"test_fraction": 0.5, "seed": seed, "group_column": "patient"}
+    half = samples.iloc[::2]
+    earlier = dict(zip(half["key"], draw_split(half, earlier={}, **options), strict=True))
+    split = samples.assign(split=draw_split(samples, earlier=earlier, **options))
+    assert split.groupby("key")["split"].nunique().max() == 1
+    assert (split[split["patient"] != ""].groupby("patient")["split"].nunique() == 1).all()
+    assert set(split[split["key"].map(earlier) == "test"]["split"]) <= {"test"}
+    assert draw_split(samples[::-1], earlier=earlier, **options)[::-1] == split["split"].tolist()
+
+
+def test_groups_are_still_shared_out_by_class():
+    samples = samples_of([200, 200]).assign(video=[f"video {row // 10}" for row in range(400)])
+    samples["split"] = draw_split(samples, test_fraction=0.5, seed=0, earlier={}, group_column="video")
+    assert samples[samples["split"] == "test"]["class_id"].value_counts().tolist() == [100, 100]

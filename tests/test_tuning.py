@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 from pytest import approx
 from scipy.spatial import distance
 from synthetic import save_class_folders, save_image
+from waiting import wait_for
 
 import clipviz
 from clipviz import ClipvizError
@@ -18,7 +18,7 @@ from clipviz.analysis.normalization import unit
 from clipviz.encode.precompute import precompute
 from clipviz.ensemble import Trainer
 from clipviz.jobs.texts import TextWorker
-from clipviz.jobs.tuning import Job
+from clipviz.jobs.tuning import start_tuning, tuning_job
 from clipviz.store.workspace import Workspace
 from clipviz.tuning import diagnostics, outliers
 from clipviz.tuning.experiments import EXPERIMENTS
@@ -189,19 +189,11 @@ def test_the_demos_runs_are_current_and_show_the_trade_off():
     )
 
 
-def wait_for(job, condition):
-    deadline = time.monotonic() + 120
-    while not condition(status := job.status()):
-        assert time.monotonic() < deadline, status
-        time.sleep(0.05)
-    return status
-
-
 def test_a_cancelled_job_keeps_its_finished_runs_and_a_killed_one_says_so(pets, monkeypatch):
-    job, endless = Job.of(pets), complete(replace(QUICK, steps=50_000), pets)
-    job.start(pets, [complete(QUICK, pets), endless])
-    with pytest.raises(ClipvizError, match="already being tuned"):
-        job.start(pets, [endless])
+    job, endless = tuning_job(pets.dataset), complete(replace(QUICK, steps=50_000), pets)
+    start_tuning(pets, [complete(QUICK, pets), endless])
+    with pytest.raises(ClipvizError, match="already running"):
+        start_tuning(pets, [endless])
     wait_for(job, lambda status: status.finished and status.curves and status.total == 50_000)
     job.cancel()
     status = wait_for(job, lambda status: not status.active)
@@ -209,7 +201,7 @@ def test_a_cancelled_job_keeps_its_finished_runs_and_a_killed_one_says_so(pets, 
 
     started, popen = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *given, **options: started.append(popen(*given, **options)))
-    job.start(pets, [endless])
+    start_tuning(pets, [endless])
     wait_for(job, lambda status: status.state == "running")
     os.kill(started[0].pid, signal.SIGKILL)
     assert "ended early" in wait_for(job, lambda status: not status.active).error

@@ -88,4 +88,5 @@ def selection_table(study: Study, members: Sequence[Predictions], positions: np.
         columns[f"{member.name} guess"] = names[member.predicted[positions]]
         columns[f"{member.name} confidence"] = member.confidence[positions].round(6)
         columns[f"{member.name} right"] = member.correct[positions]
-    return pd.DataFrame(columns)
+    extras = {name: study.samples[name].to_numpy()[rows] for name in study.extra_columns if name not in columns}
+    return pd.DataFrame(columns | extras)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from clipviz.analysis import calibration, statistics
+from clipviz.analysis import calibration, published, statistics
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.normalization import NORMALIZATIONS, is_unit_length
 from clipviz.analysis.predictions import Predictions
@@ -54,6 +54,7 @@ def report(study: Study, backbones: Sequence[str] = (), normalizations: Sequence
         scores["confidence_scale"] = [confidence_scale(study, member.name, normalization) for member in members]
         table = accuracy_table(Agreement(members)).join(scores)
         table.insert(1, "normalization", normalization)
+        table["published"] = table["backbone"].map(published.zero_shot(study, normalization)).astype(float)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
 

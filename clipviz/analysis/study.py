@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from clipviz.analysis.normalization import (
     DEFAULT_NORMALIZATION,
@@ -19,8 +19,8 @@ from clipviz.analysis.normalization import (
 )
 from clipviz.analysis.predictions import Predictions, Scores, summarize
 from clipviz.analysis.temperature import Temperature, fit_temperature, rows_for_fitting
-from clipviz.data.images import content_key
-from clipviz.data.splits import split_named
+from clipviz.data.images import UnreadableImage, content_key, read_image_file
+from clipviz.data.splits import split_named, units
 from clipviz.errors import ClipvizError
 from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord
@@ -52,10 +52,11 @@ class Study:
         self.split = split
         column = self.samples[split]
         is_test = column.isin([value for value in column.unique() if split_named(value) == "test"])
-        is_test_copy = ~is_test & self.samples["key"].isin(self.samples["key"][is_test])
+        unit = pd.Series(units(self.samples, self.manifest.group_column))
+        is_test_copy = ~is_test & unit.isin(unit[is_test])
         self.test_rows = np.flatnonzero(is_test)
         self.train_rows = np.flatnonzero(~is_test & ~is_test_copy)
-        self.test_copies = np.flatnonzero(is_test_copy)  # kept out of training
+        self.test_copies = np.flatnonzero(is_test_copy)  # or in a test image's group: kept out of training
 
         self._stored: dict[str, StoredBackbone] = {}
         self.records: dict[str, BackboneRecord] = {}
@@ -82,6 +83,11 @@ class Study:
         return [column for column, splits in named.items() if "test" in splits and None not in splits]
 
     @cached_property
+    def extra_columns(self) -> list[str]:
+        """What the source's table says of each image, beside its label and splits."""
+        return [column for column in self.samples if column not in (*_OWN_COLUMNS, "split", *self.splits)]
+
+    @cached_property
     def class_labels(self) -> list[str]:
         """Names to show: a name that two classes share carries the id."""
         counts = Counter(self.classes)
@@ -90,7 +96,8 @@ class Study:
     @cached_property
     def fingerprint(self) -> str:
         """Of the images in their order, their labels and the split."""
-        numbers = np.concatenate([self.labels, self.test_rows]).astype("<i8")
+        by_group = self.test_copies if self.manifest.group_column else self.test_copies[:0]
+        numbers = np.concatenate([self.labels, self.test_rows, by_group]).astype("<i8")
         return content_key(json.dumps([self.keys, self.classes]).encode() + numbers.tobytes())
 
     @cached_property
@@ -159,6 +166,10 @@ class Study:
             name, scores, rows=rows, labels=self.labels[rows], classes=classes, fingerprint=self.fingerprint
         )
 
+    def remembered(self, inputs: tuple, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """`compute`, kept on disk for these images, labels and split. `inputs` names all else that it depends on."""
+        return Workspace(self.dataset).derived(content_key(repr((self.fingerprint, inputs)).encode()), compute)
+
     def natural_temperature(self, backbone: str, normalization: str) -> float:
         """The product of the mean lengths, which puts raw dot products on the scale of cosines without labels."""
         if is_unit_length(normalization):
@@ -171,11 +182,14 @@ class Study:
 
     def original(self, row: int) -> bytes | None:
         """The source file, if it is still there and unchanged."""
-        if not self.manifest.image_root or self.manifest.imported:
+        if not self.manifest.image_root:
             return None
-        file = Path(self.manifest.image_root, self.samples["path"].iat[row])
-        content = file.read_bytes() if file.is_file() else b""
-        return content if content_key(content) == self.keys[row] else None
+        try:
+            content = read_image_file(self.dataset.folder / self.manifest.image_root / self.samples["path"].iat[row])
+        except UnreadableImage:
+            return None
+        # An import knows its images by their embeddings, so its files are taken at their word.
+        return content if self.manifest.imported or content_key(content) == self.keys[row] else None
 
     def known(self, backbone: str) -> str:
         if backbone not in self.records:

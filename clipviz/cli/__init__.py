@@ -5,21 +5,21 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from clipviz.cli import app, datasets, ensemble, predict, report, tune
-from clipviz.errors import ClipvizError
+from clipviz.cli import app, datasets, ensemble, precompute, predict, report, tune
+from clipviz.errors import ClipvizError, explain
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="clipviz", description="Choose, combine and tune CLIP backbones.")
     parser.add_argument("--version", action="version", version=version("clipviz"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (app, datasets, report, ensemble, tune, predict):
+    for module in (app, precompute, datasets, report, ensemble, tune, predict):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
     try:
         options.run(options)
     except (ClipvizError, OSError) as error:
-        print(f"clipviz: {error}", file=sys.stderr)
+        print(f"clipviz: {explain(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("clipviz: interrupted. Finished work is kept; run the same command to go on.", file=sys.stderr)

@@ -1,52 +1,21 @@
-"""Commands that make, list and export datasets."""
+"""Commands that list, check, export and delete datasets."""
 
 import argparse
-import shlex
+import sys
 from pathlib import Path
 
 import pandas as pd
 
 import clipviz
-from clipviz.cli.app import serve
-from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, progress_bars, remark
-from clipviz.data.prompts import DEFAULT_TEMPLATE
-from clipviz.encode.importing import import_embeddings
-from clipviz.encode.outcome import Outcome
-from clipviz.encode.precompute import precompute
-from clipviz.encode.weights import PAPER_BACKBONES
+from clipviz.analysis.checks import all_checks
+from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, remark
+from clipviz.cli.study import add_study_options, open_study
 from clipviz.errors import ClipvizError
+from clipviz.jobs.datasets import delete_dataset
 from clipviz.share.embeddings import export_embeddings
-
-_SKIPPED_SHOWN = 10
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "precompute", _precompute)
-    parser.add_argument("source", help="a folder of class folders, with or without train/val/test above them")
-    parser.add_argument(
-        "--backbone",
-        action="append",
-        default=[],
-        help=f"a backbone to add; repeatable. One of {', '.join(PAPER_BACKBONES)} (a new dataset's default is all "
-        "five), MODEL:TAG, MODEL:FILE, hf-hub:REPO or local-dir:FOLDER",
-    )
-    parser.add_argument(
-        "--template",
-        action="append",
-        default=[],
-        help=f"a prompt with {{}} for the class name; repeatable (default: {DEFAULT_TEMPLATE!r})",
-    )
-    parser.add_argument("--precision", choices=["auto", "fp32"], help="auto uses 16-bit products where they are faster")
-    parser.add_argument("--test-fraction", type=float, metavar="F", help="for a source with no split (default: 0.5)")
-    parser.add_argument("--seed", type=int, help="of that split (default: 0)")
-    _add_target_options(parser)
-
-    parser = add_command(commands, "import", _import)
-    parser.add_argument("folder", help="holds samples.csv, classes.txt, templates.txt, backbones.json and .npy files")
-    parser.add_argument("--images", metavar="DIR", help="the folder that the paths start from, for thumbnails")
-    parser.add_argument("--split-column", default="split", metavar="C", help="the column that says train, val or test")
-    _add_target_options(parser)
-
     parser = add_command(commands, "export", _export)
     parser.add_argument("names", nargs="+", metavar="NAME")
     parser.add_argument(
@@ -59,61 +28,35 @@ def add_commands(commands: Commands) -> None:
 
     add_json_option(add_command(commands, "list", _list))
 
+    parser = add_command(commands, "check", _check)
+    add_study_options(parser)
+    add_json_option(parser)
 
-def _add_target_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", help="of the dataset in the cache (default: the folder's name)")
-    parser.add_argument("--replace", action="store_true", help="start afresh if the name is taken")
-    parser.add_argument("--open", action="store_true", help="then open the dashboard")
-
-
-def _precompute(options: argparse.Namespace) -> None:
-    """Embed labelled images. Run it again to resume, or to add images, backbones or prompts."""
-    with progress_bars() as progress:
-        outcome = precompute(
-            options.source,
-            name=options.name,
-            backbones=options.backbone,
-            templates=options.template,
-            precision=options.precision,
-            test_fraction=options.test_fraction,
-            seed=options.seed,
-            replace_existing=options.replace,
-            progress=progress,
-        )
-    _conclude(outcome, options)
+    parser = add_command(commands, "delete", _delete)
+    parser.add_argument("name", help="a cached dataset")
+    parser.add_argument("--yes", action="store_true", help="do not ask")
 
 
-def _import(options: argparse.Namespace) -> None:
-    """Bring in embeddings that were computed elsewhere."""
-    with progress_bars() as progress:
-        outcome = import_embeddings(
-            options.folder,
-            name=options.name,
-            images=options.images,
-            split_column=options.split_column,
-            replace_existing=options.replace,
-            progress=progress,
-        )
-    _conclude(outcome, options)
+def _check(options: argparse.Namespace) -> None:
+    """Look for leaks, duplicates and class names that would make the results wrong."""
+    study = open_study(options)
+    checks = all_checks(study)
+    if options.json:
+        rows = [
+            {"check": c.kind, "serious": c.serious, "text": c.text, "rows": c.listing(study).to_dict("records")}
+            for c in checks
+        ]
+        print_json(pd.DataFrame(rows))
+    else:
+        print("\n".join(("! " if check.serious else "- ") + check.text for check in checks) or "Nothing was found.")
 
 
-def _conclude(outcome: Outcome, options: argparse.Namespace) -> None:
-    for note in outcome.notes:
-        remark(note)
-    for entry in outcome.skipped[:_SKIPPED_SHOWN]:
-        remark(f"Skipped {entry['path']}: {entry['reason']}")
-    if len(outcome.skipped) > _SKIPPED_SHOWN:
-        remark(f"Skipped {len(outcome.skipped):,} files in all. The Overview page lists them.")
-    if outcome.images:
-        added = ", ".join(f"{name} ({count:,} new)" for name, count in outcome.encoded.items())
-        print(f"{outcome.name}: {outcome.images:,} images. {added}")
-        remark(f"Next: clipviz app, or clipviz report {shlex.quote(outcome.name)}")
-    failures = "\n".join(f"{name} failed. {cause}" for name, cause in outcome.failed.items())
-    if options.open and outcome.images:
-        remark(failures)
-        serve()
-    elif failures:
-        raise ClipvizError(failures)
+def _delete(options: argparse.Namespace) -> None:
+    """Delete a dataset from the cache, with its runs. Its source is not touched."""
+    question = f"Delete {options.name}, with its embeddings, runs and prompt sets? [y/N] "
+    if not (options.yes or (sys.stdin.isatty() and input(question).lower().startswith("y"))):
+        raise ClipvizError("Nothing was deleted. Pass --yes to delete without being asked.")
+    delete_dataset(options.name)
 
 
 def _export(options: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from clipviz.analysis.checks import quick_checks
 from clipviz.analysis.normalization import NORMALIZATIONS
 from clipviz.analysis.report import report
 from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, remark
@@ -11,6 +12,7 @@ _SHOWN = {
     "backbone": "backbone",
     "normalization": "norm",
     "accuracy": "accuracy",
+    "published": "published",
     "interval": "95% interval",
     "mean_class_accuracy": "class mean",
     "ece": "ECE",
@@ -30,10 +32,13 @@ def _report(options: argparse.Namespace) -> None:
     """Accuracy and calibration of each backbone and the oracle under each normalization."""
     study = open_study(options)
     table = report(study, options.backbone, options.normalization or NORMALIZATIONS)
+    for check in quick_checks(study):
+        if check.serious:
+            remark(f"Check: {check.text}")
     if options.json:
         print_json(table)
         return
     remark(f"{study.name}: {len(study.test_rows):,} test images, {len(study.classes):,} classes, in percent.")
     remark(f"Prompts: {' | '.join(study.templates)}")
     table["interval"] = [f"{row.accuracy_low:.1f} to {row.accuracy_high:.1f}" for row in table.itertuples()]
-    print_table(table[list(_SHOWN)].rename(columns=_SHOWN))
+    print_table(table[[column for column in _SHOWN if table[column].notna().any()]].rename(columns=_SHOWN))

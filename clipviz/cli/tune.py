@@ -8,7 +8,7 @@ from clipviz.cli.study import add_study_options, open_study
 from clipviz.data.tables import distinct_lines, read_text
 from clipviz.errors import ClipvizError
 from clipviz.store.bundles import check_replaceable, save_bundle
-from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, score_rows, summary
+from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, score_rows, summary, with_published
 from clipviz.tuning.experiments import EXPERIMENTS
 from clipviz.tuning.recipe import SOURCES, TuneRecipe, seeded, shortfall
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
@@ -83,4 +83,4 @@ def _tune(options: argparse.Namespace) -> None:
         baseline = rows[frozen].set_index("classes")[["accuracy", "ece"]].add_prefix("zero_shot_")
         print_json(rows[~frozen].join(baseline, on="classes").astype({"seed": int}))
     else:
-        print_table(summary(rows, SUMMARY).reset_index())
+        print_table(with_published(summary(rows, SUMMARY), study, runs).reset_index())

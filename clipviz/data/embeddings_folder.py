@@ -5,14 +5,15 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from clipviz.data.prompts import check_templates
+from clipviz.data.prompts import check_prompts
 from clipviz.data.splits import split_named
-from clipviz.data.tables import read_table, read_text, to_csv
+from clipviz.data.tables import read_json, read_table, read_text, refuse_cells, to_csv
 from clipviz.errors import ClipvizError
 
 
@@ -41,7 +42,7 @@ def read_embeddings_folder(folder: Path, split_column: str = "split") -> Embeddi
     if "" in classes:
         raise ClipvizError(f"{folder / 'classes.txt'}, line {classes.index('') + 1}: a class name is empty.")
     templates = [line for line in _lines(folder / "templates.txt") if line]
-    check_templates(templates)
+    check_prompts(templates, classes)
     samples = _read_samples(folder / "samples.csv", classes, split_column)
     shape = len(samples), len(classes), len(templates)
     backbones = [_read_backbone(folder, stem, entry, *shape) for stem, entry in _read_declarations(folder).items()]
@@ -85,43 +86,31 @@ def _lines(path: Path) -> list[str]:
 
 
 def _read_samples(path: Path, classes: list[str], split_column: str) -> pd.DataFrame:
-    table = read_table(path, list(dict.fromkeys(["path", "class_id", split_column])))
+    required = {"path": ["path"], "class_id": ["class_id"], "split": [split_column]}
+    table = read_table(path, required, {"label": ["label"]})
     if table.empty:
         raise ClipvizError(f"{path} lists no images.")
-
-    def refuse(bad: pd.Series, column: str, expected: str) -> None:
-        if bad.any():
-            line = bad.idxmax()
-            raise ClipvizError(f"{path}, line {line}: {column} is {table.at[line, column]!r}, but {expected}.")
-
+    refuse = partial(refuse_cells, path, table)
     refuse(table["path"] == "", "path", "it must name a file")
     refuse(table["path"].duplicated(), "path", "an earlier line has that path too")
     ids = pd.to_numeric(table["class_id"], errors="coerce")
     refuse(~ids.isin(range(len(classes))), "class_id", f"classes.txt has ids 0 to {len(classes) - 1}")
     ids = ids.astype(int)
-    splits = table[split_column].map(split_named)
-    refuse(splits.isna(), split_column, "it must be train, val or test")
+    splits = table["split"].map(split_named)
+    refuse(splits.isna(), "split", "it must be train, val or test")
     if not (splits == "test").any():
         raise ClipvizError(f"{path} has no row whose {split_column} is test, so there is nothing to score.")
-    for column in [name for name in table.columns if name.lower() == "label"]:
+    if "label" in table:
         # A label may be spelled another way, but one that names another class means the ids are out of order.
-        names = pd.Series(np.array(classes, object)[ids], table.index)
-        refuse(
-            table[column].isin(classes) & (table[column] != names), column, "class_id is another line of classes.txt"
-        )
-        del table[column]
-    extra = table.drop(columns=["path", "class_id"]).rename(columns={"key": "source_key"})
-    extra = extra.drop(columns="split") if split_column == "split" else extra.rename(columns={"split": "source_split"})
+        misnamed = table["label"].isin(classes) & (table["label"] != np.array(classes, object)[ids])
+        refuse(misnamed, "label", "class_id is another line of classes.txt")
     core = pd.DataFrame({"path": table["path"].str.replace("\\", "/"), "class_id": ids, "split": splits})
-    return core.join(extra).reset_index(drop=True)
+    return core.join(table.drop(columns=[*core, "label"], errors="ignore")).reset_index(drop=True)
 
 
 def _read_declarations(folder: Path) -> dict[str, dict]:
     path = folder / "backbones.json"
-    try:
-        declared = json.loads(read_text(path))
-    except ValueError as error:
-        raise ClipvizError(f"{path} is not valid JSON: {error}.") from None
+    declared = read_json(path)
     if not (isinstance(declared, dict) and declared and all(isinstance(entry, dict) for entry in declared.values())):
         raise ClipvizError(f'{path} must map each file stem to {{"weights": ..., "logit_scale": ...}}.')
     return declared

@@ -1,88 +1,89 @@
 """Class folders, with or without train, val and test above them."""
 
+import os
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from clipviz.data.images import SUFFIXES
+from clipviz.data import limits
+from clipviz.data.images import is_image_name
+from clipviz.data.source import Packed, Source, labelled
 from clipviz.data.splits import split_named
 from clipviz.errors import ClipvizError
 
-_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
-
-
-@dataclass(frozen=True)
-class Source:
-    root: Path
-    samples: pd.DataFrame  # path (relative to root), class_id, and split if the source has test images
-    classes: list[str]
-    skipped: dict[str, str]  # path -> reason
-    notes: list[str]
+_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
 
 
 def read_class_folders(root: Path) -> Source:
-    if not root.is_dir():
-        raise ClipvizError(f"{root} is not a folder. Give a folder that holds one folder of images for each class.")
-    splits = _split_folders(root)
-    depth = 2 if splits else 1
-    found, skipped = [], {}
-    for file in _files(root):
-        path = file.relative_to(root)
-        # A name that is not UTF-8 cannot be stored.
-        storable = path.as_posix().encode(errors="replace").decode()
-        if storable != path.as_posix():
-            skipped[storable] = "the file name is not valid UTF-8"
-        elif path.suffix.lower() not in SUFFIXES:
-            skipped[storable] = "not an image file type"
-        elif len(path.parts) <= depth:
-            skipped[storable] = "not in a class folder"
-        elif splits and path.parts[0] not in splits:
-            skipped[storable] = "not under train, val or test"
-        else:
-            found.append((storable, unicodedata.normalize("NFC", path.parts[depth - 1]), splits.get(path.parts[0])))
-    if not found:
-        raise ClipvizError(
-            f"{root} has no images in class folders. Arrange them as CLASS/IMAGE, or as train/CLASS/IMAGE "
-            "and test/CLASS/IMAGE."
-        )
-    table = pd.DataFrame(found, columns=["path", "label", "split"])
-    classes = sorted(set(table["label"]))
-    table.insert(1, "class_id", pd.Index(classes).get_indexer(table.pop("label")))
-    notes = []
-    given = set(table["split"].dropna())
-    if "test" not in given and "val" in given:
-        table["split"] = table["split"].replace("val", "test")
-        notes.append("The source has no labelled test images, so its validation images are the test split.")
-    elif "test" not in given:
-        del table["split"]
-    return Source(root, table, classes, skipped, notes)
+    return label_by_folder(root, list_files(root), root)
+
+
+def list_files(root: Path) -> list[str]:
+    """Paths from `root`, with symlinks followed. An empty folder ends in a slash."""
+    paths = list(islice(_walk(root, ""), limits.MAX_FILES + 1))
+    limits.check_file_count(len(paths), root)
+    return paths
 
 
 def image_files(folder: Path) -> Iterator[Path]:
-    return (file for file in _files(folder) if file.suffix.lower() in SUFFIXES)
+    return (folder / path for path in _walk(folder, "") if is_image_name(path))
 
 
-def _split_folders(root: Path) -> dict[str, str]:
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def label_by_folder(root: Path | Packed, paths: Iterable[str], origin: Path) -> Source:
+    images, skipped = {}, {}
+    for path in paths:
+        storable = path.encode(errors="replace").decode()
+        if storable != path:
+            skipped[storable] = "the file name is not valid UTF-8"
+        elif not is_image_name(path):
+            skipped[path] = "an empty folder" if path.endswith("/") else "not an image file type"
+        else:
+            images[path] = unicodedata.normalize("NFC", path).split("/")
+    # A folder that only wraps the rest, as in most archives, is not the one class.
+    while any(len(parts) > 2 for parts in images.values()) and len({parts[0] for parts in images.values()}) == 1:
+        images = {path: parts[1:] for path, parts in images.items()}
+    splits = _split_folders([parts for parts in images.values() if len(parts) > 1])
+    depth, found = 2 if splits else 1, []
+    for path, parts in images.items():
+        if len(parts) <= depth:
+            skipped[path] = "not in a class folder"
+        elif splits and parts[0] not in splits:
+            skipped[path] = "not under train, val or test"
+        else:
+            found.append((path, parts[depth - 1], splits.get(parts[0])))
+    if not found:
+        tables = [path for path in skipped if path.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))]
+        raise ClipvizError(
+            f"{origin} has no images in class folders. Arrange them as CLASS/IMAGE, or as train/CLASS/IMAGE and "
+            "test/CLASS/IMAGE." + (f" If {tables[0]} holds the labels, give that file as the source." if tables else "")
+        )
+    return labelled(root, pd.DataFrame(found, columns=["path", "label", "split"]), skipped)
+
+
+def _split_folders(images: list[list[str]]) -> dict[str, str]:
     """Folder name -> split, or nothing where `train` is a class like `car`."""
-    folders = [entry for entry in _entries(root) if entry.is_dir()]
-    splits = {folder.name: split for folder in folders if (split := split_named(folder.name))}
-    with_classes = sum(any(entry.is_dir() for entry in _entries(root / name)) for name in splits)
+    folders = {parts[0] for parts in images}
+    splits = {folder: split for folder in folders if (split := split_named(folder))}
+    with_classes = len({parts[0] for parts in images if len(parts) > 2} & splits.keys())
     return splits if with_classes >= (1 if len(splits) == len(folders) or len(splits) > 1 else 2) else {}
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if not p.name.startswith(".") and p.name.lower() not in _CLUTTER)
-
-
-def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _walk(folder: Path, prefix: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     target = folder.resolve()
     if target in above:  # a symlink loop
         return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files(entry, above | {target})
+    entries = sorted((entry for entry in os.scandir(folder) if not is_clutter(entry.name)), key=lambda e: e.name)
+    if prefix and not entries:
+        yield prefix
+    for entry in entries:
+        if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+            yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {target})
         else:
-            yield entry
+            yield prefix + entry.name

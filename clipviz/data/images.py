@@ -2,21 +2,25 @@
 
 import hashlib
 import io
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from clipviz.data.limits import MAX_FILE_BYTES, MAX_PIXELS
 from clipviz.errors import ClipvizError
 
 pillow_heif.register_heif_opener()
 
 # Raster formats only: Pillow would hand an EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "HEIF", "AVIF", "JPEG2000")
-SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)
-MAX_PIXELS = 128_000_000
+_SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 THUMBNAIL_SIDE = 224
+SKETCH_SIDE = 24
+TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 30} GiB"
 
 
 class UnreadableImage(ClipvizError):
@@ -26,6 +30,30 @@ class UnreadableImage(ClipvizError):
 def content_key(content: bytes) -> str:
     """The 32 hex digits under which the cache knows an image or a prompt."""
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def files_key(files: Iterable[Path]) -> str:
+    """Of files too large to read at once."""
+    digests = b""
+    for file in files:
+        with file.open("rb") as stream:
+            digests += hashlib.file_digest(stream, "sha256").digest()
+    return content_key(digests)
+
+
+def is_image_name(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def read_image_file(file: Path) -> bytes:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UnreadableImage(TOO_LARGE)
+        if not file.is_file():  # reading a pipe would never end
+            raise UnreadableImage("not a file")
+        return file.read_bytes()
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(f"cannot be opened: {getattr(error, 'strerror', error)}") from None
 
 
 def decode(content: bytes) -> Image.Image:
@@ -53,6 +81,11 @@ def thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:
     small = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
     small.save(output, "WEBP", quality=80, method=2, exif=b"", icc_profile=b"", xmp=b"")
     return output.getvalue()
+
+
+def sketch(picture: bytes) -> np.ndarray:
+    """A few grey pixels, in which near-duplicates match."""
+    return np.asarray(decode(picture).convert("L").resize((SKETCH_SIDE,) * 2, Image.Resampling.BOX)).ravel()
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,6 +1,6 @@
 """Split names, and the seeded split for sources that bring none."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import pandas as pd
@@ -17,22 +17,53 @@ _SPELLINGS = {
 
 def split_named(text: str) -> str | None:
     """`train`, `val` or `test` for any usual spelling of one."""
-    return next((split for split, spellings in _SPELLINGS.items() if text.strip().lower() in spellings), None)
+    return next((split for split, spellings in _SPELLINGS.items() if str(text).strip().lower() in spellings), None)
 
 
-def draw_split(samples: pd.DataFrame, *, test_fraction: float, seed: int, earlier: Mapping[str, str]) -> list[str]:
+def units(samples: pd.DataFrame, group_column: str = "") -> list[str]:
+    """For each row, a name that it shares with its copies, its group, and their copies and groups in turn."""
+    if not group_column:
+        return samples["key"].tolist()
+    above: dict[str, str] = {}
+
+    def top(node: str) -> str:
+        while above.setdefault(node, node) != node:
+            above[node] = above[above[node]]
+            node = above[node]
+        return node
+
+    for key, group in zip(samples["key"], samples[group_column], strict=True):
+        if group:
+            first, second = sorted([top(key), top(f" {group}")])
+            above[second] = first
+    return [top(key) for key in samples["key"]]
+
+
+def draw_split(
+    samples: pd.DataFrame, *, test_fraction: float, seed: int, earlier: Mapping[str, str], group_column: str = ""
+) -> list[str]:
     """A split for each row of `samples` (key, class_id), stratified by class. Train and val share the rest 4 to 1.
 
-    Keys in `earlier` stay where they were. New ones go, in an order set by the seed and the image's content, to
-    whichever split of their class is furthest below its share. Copies of one image have one key, and so one split.
+    A unit, which is an image with its copies and its group, is never divided. One with a key in `earlier` stays where
+    it was. The others go, in an order set by the seed, to the split in which their classes are furthest below share.
     """
     shares = {"test": test_fraction, "train": 0.8 * (1 - test_fraction), "val": 0.2 * (1 - test_fraction)}
-    placed = dict(earlier)
-    for _, column in samples.groupby("class_id")["key"]:
-        keys = set(column)
-        counts = Counter(placed[key] for key in keys if key in placed)
-        for key in sorted(keys - placed.keys(), key=lambda key: content_key(f"{seed}:{key}".encode())):
-            total = counts.total() + 1
-            placed[key] = max(shares, key=lambda split: shares[split] * total - counts[split])
-            counts[placed[key]] += 1
-    return [placed[key] for key in samples["key"]]
+    unit_of_row, placed = units(samples, group_column), dict[str, str]()
+    members: dict[str, Counter[int]] = defaultdict(Counter)
+    for unit, key, class_id in set(zip(unit_of_row, samples["key"], samples["class_id"], strict=True)):
+        members[unit][class_id] += 1
+        if key in earlier:  # where a new copy joins two sides, the test side keeps its images
+            placed[unit] = min(earlier[key], placed.get(unit, "val"))
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+
+    def shortfall(unit: str, split: str) -> float:
+        return sum(
+            n * (shares[split] * (counts[c].total() + n) - counts[c][split]) for c, n in sorted(members[unit].items())
+        )
+
+    for unit in sorted(members, key=lambda unit: (unit not in placed, content_key(f"{seed}:{unit}".encode()))):
+        if unit not in placed:
+            placed[unit] = max((split for split in shares if shares[split]), key=lambda split: shortfall(unit, split))
+        for class_id, count in members[unit].items():
+            counts[class_id][placed[unit]] += count
+    return [placed[unit] for unit in unit_of_row]

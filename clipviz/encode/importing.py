@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from clipviz.data.embeddings_folder import BackboneEmbeddings, EmbeddingsFolder, read_embeddings_folder
-from clipviz.data.images import UnreadableImage, content_key, decode, thumbnail
+from clipviz.data.images import UnreadableImage, content_key, decode, read_image_file, thumbnail
 from clipviz.encode import passes
 from clipviz.encode.outcome import Outcome
 from clipviz.encode.passes import Progress, no_progress
@@ -56,7 +56,7 @@ def import_embeddings(
         if image_root:
             manifest.image_root = str(image_root)
             if image_root != earlier_root:
-                dataset.thumbnails.clear()
+                dataset.clear_pictures()
             files = {key: image_root / path for key, path in zip(keys, paths, strict=True)}
             if lacking := _make_thumbnails(dataset.thumbnails, files, progress):
                 outcome.notes = [*manifest.notes, f"{len(lacking):,} images have no picture, such as {lacking[0]}."]
@@ -100,8 +100,8 @@ def _make_thumbnails(thumbnails: Thumbnails, files: dict[str, Path], progress: P
 
     def picture(key: str) -> bytes | None:
         try:
-            return thumbnail(decode(files[key].read_bytes()))
-        except (OSError, UnreadableImage):
+            return thumbnail(decode(read_image_file(files[key])))
+        except UnreadableImage:
             return None
 
     keys = thumbnails.missing(files)

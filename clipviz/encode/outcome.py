@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from clipviz.errors import ClipvizError
+
 
 @dataclass
 class Outcome:
@@ -11,3 +13,7 @@ class Outcome:
     failed: dict[str, str] = field(default_factory=dict)  # backbone -> cause
     skipped: list[dict[str, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def raise_failures(self) -> None:
+        if self.failed:
+            raise ClipvizError("\n".join(f"{name} failed. {cause}" for name, cause in self.failed.items()))

@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from clipviz.data.images import UnreadableImage, content_key, decode, thumbnail
+from clipviz.data.images import UnreadableImage, content_key, decode, read_image_file, thumbnail
 from clipviz.errors import ClipvizError
 from clipviz.store.shards import Thumbnails
 
@@ -33,9 +33,9 @@ def hash_files(root: Path, paths: Sequence[str]) -> tuple[dict[str, str], dict[s
     def hash_some(some: Sequence[str]) -> None:
         for path in some:
             try:
-                keys[path] = content_key((root / path).read_bytes())
-            except OSError as error:
-                unopened[path] = f"cannot be opened: {error.strerror}"
+                keys[path] = content_key(read_image_file(root / path))
+            except UnreadableImage as error:
+                unopened[path] = str(error)
 
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(hash_some, [paths[start::THREADS] for start in range(THREADS)]))
@@ -98,9 +98,11 @@ class Pixels:
         return {key: self.pool.submit(self._decode, key, crop, key in lacking) for key in fresh}
 
     def _decode(self, key: str, crop: Crop | None, with_thumbnail: bool) -> np.ndarray:
-        content = self.files[key].read_bytes()
+        content = self.files[key].read_bytes() if self.files[key].is_file() else b""
         if content_key(content) != key:
-            raise ClipvizError(f"{self.files[key]} changed during the run. Run it again; finished work is kept.")
+            raise ClipvizError(
+                f"{self.files[key]} changed or moved during the run. Run it again; finished work is kept."
+            )
         image = decode(content)
         if with_thumbnail:
             self._new_thumbnails[key] = thumbnail(image)

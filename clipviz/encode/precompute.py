@@ -3,23 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import cast
 
 import pandas as pd
 
-from clipviz.data.folders import Source, read_class_folders
-from clipviz.data.prompts import DEFAULT_TEMPLATE, check_templates
+from clipviz.data.prompts import DEFAULT_TEMPLATE, check_prompts
+from clipviz.data.source import Packed, Reading, Source
+from clipviz.data.sources import Origin, group_column, is_gone, read_source
 from clipviz.data.splits import DEFAULT_TEST_FRACTION, draw_split
 from clipviz.encode import passes
 from clipviz.encode.outcome import Outcome
 from clipviz.encode.passes import BackboneFailed, Precision, Progress, no_progress
 from clipviz.encode.pixels import Pixels, hash_files, open_pixels
+from clipviz.encode.targets import given, resolve
 from clipviz.encode.weights import PAPER_BACKBONES, Weights, parse_weights
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
 from clipviz.store.dataset import DamagedCache, StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, Manifest
+
+_NONE_READ = "None of the images could be read. {}: {}."
 
 
 def precompute(
@@ -31,61 +36,71 @@ def precompute(
     precision: Precision | None = None,
     test_fraction: float | None = None,
     seed: int | None = None,
+    reading: Reading | None = None,
     replace_existing: bool = False,
     progress: Progress = no_progress,
 ) -> Outcome:
-    """Embed the class folders under `source`. Settings left out stay as the dataset had them."""
-    check_templates(templates)
+    """Embed a source, or bring the cached dataset of that name up to date. Settings left out stay as they were."""
+    check_prompts(templates)
     if test_fraction is not None and not 0 < test_fraction <= 1:
         raise ClipvizError(f"--test-fraction must be above 0 and at most 1, not {test_fraction}.")
-    found = read_class_folders(Path(source).expanduser().resolve())
+    origin, dataset, reading = resolve(source, name, reading or Reading(), replace_existing)
+    progress(f"Reading {origin.spec}", 0, 0)
+    found = read_source(origin, reading)
     if "split" in found.samples and test_fraction is not None:
-        raise ClipvizError(f"{found.root} has its own test split, so --test-fraction does not apply.")
-    dataset = catalog.writable(name or found.root.name)
-    keys, unopened = hash_files(found.root, found.samples["path"].tolist())
-    samples = found.samples.assign(key=found.samples["path"].map(keys)).dropna(subset="key")
+        raise ClipvizError(f"{origin.spec} has its own test split, so --test-fraction does not apply.")
+    grouped_by = group_column(found, reading)
 
     with dataset.writing():
-        earlier, earlier_samples = _earlier_state(dataset, found, samples, replace_existing)
+        packed = found.root
+        image_root = dataset.unpack(packed, len(found.samples), progress) if isinstance(packed, Packed) else str(packed)
+        root = dataset.folder / image_root
+        keys, unopened = hash_files(root, found.samples["path"].tolist())
+        samples = found.samples.assign(key=found.samples["path"].map(keys)).dropna(subset="key")
+        if samples.empty:
+            raise ClipvizError(_NONE_READ.format(*min(unopened.items())))
+        earlier, earlier_samples = _earlier_state(dataset, origin, found, samples, replace_existing)
+        templates = list(dict.fromkeys(templates or earlier.prompt_sets[DEFAULT_PROMPTS]))
+        check_prompts(templates, found.classes)
+        drawn = test_fraction or earlier.test_fraction or DEFAULT_TEST_FRACTION
         manifest = replace(
             earlier,
             classes=found.classes,
-            prompt_sets=earlier.prompt_sets | ({DEFAULT_PROMPTS: list(dict.fromkeys(templates))} if templates else {}),
-            source=str(found.root),
-            image_root=str(found.root),
+            labels=[] if found.labels == found.classes else found.labels,
+            prompt_sets={DEFAULT_PROMPTS: templates},
+            source=origin.spec,
+            reading=given(reading),
+            group_column=grouped_by,
+            image_root=image_root,
             precision=precision or earlier.precision,
-            test_fraction=None
-            if "split" in samples
-            else test_fraction or earlier.test_fraction or DEFAULT_TEST_FRACTION,
+            test_fraction=None if "split" in samples else drawn,
             seed=earlier.seed if seed is None else seed,
-            skipped=[{"path": path, "reason": reason} for path, reason in (found.skipped | unopened).items()],
+            skipped=[{"path": path, "reason": why} for path, why in sorted((found.skipped | unopened).items())],
             notes=found.notes,
         )
-        same_draw = (manifest.test_fraction, manifest.seed) == (earlier.test_fraction, earlier.seed)
-        files = {key: found.root / path for path, key in zip(samples["path"], samples["key"], strict=True)}
+        draw_of = attrgetter("test_fraction", "seed", "group_column")
+        placed = _placed(earlier_samples, samples) if draw_of(manifest) == draw_of(earlier) else {}
+        files = {key: root / path for path, key in zip(samples["path"], samples["key"], strict=True)}
         with open_pixels(files, dataset.thumbnails, dataset.folder) as pixels:
             pixels.unreadable.update({e["key"]: e["reason"] for e in earlier.skipped if e.get("key") in files})
-            placed = _placed(earlier_samples, samples) if same_draw else {}
             run = _Run(dataset, manifest, samples, placed, pixels, progress)
             return run.update(backbones or ([] if earlier.wanted_weights else PAPER_BACKBONES), retry=not backbones)
 
 
 def _earlier_state(
-    dataset: StoredDataset, found: Source, samples: pd.DataFrame, replace_existing: bool
+    dataset: StoredDataset, origin: Origin, found: Source, samples: pd.DataFrame, replace_existing: bool
 ) -> tuple[Manifest, pd.DataFrame]:
     earlier = samples.iloc[:0].assign(split="")
     if replace_existing or not dataset.exists():
-        return Manifest(found.classes, {DEFAULT_PROMPTS: [DEFAULT_TEMPLATE]}), earlier
+        return Manifest(found.classes, {DEFAULT_PROMPTS: list(found.templates or [DEFAULT_TEMPLATE])}), earlier
     manifest = dataset.manifest()
     try:
         earlier = dataset.read()[1]
     except DamagedCache:
         if manifest.test_fraction:
             found.notes.append("The table of samples was damaged, so the split was drawn again.")
-    moved = earlier["key"].isin(samples["key"]).mean() > 0.5 and not (
-        manifest.source and Path(manifest.source).exists()
-    )
-    if manifest.imported or not (manifest.source == str(found.root) or moved):
+    moved = is_gone(manifest.source) and earlier["key"].isin(samples["key"]).mean() > 0.5
+    if manifest.imported or not (manifest.source == origin.spec or moved):
         raise catalog.NameTaken(dataset.name, manifest)
     return manifest, earlier
 
@@ -156,8 +171,7 @@ class _Run:
 
     @cached_property
     def _prompts(self) -> dict[str, str]:
-        sets = self.manifest.prompt_sets.values()
-        return dict(pair for templates in sets for pair in keyed_prompts(self.manifest.classes, templates))
+        return dict(keyed_prompts(self.manifest.classes, self.manifest.prompt_sets[DEFAULT_PROMPTS]))
 
     def _new_images(self, stored: StoredBackbone) -> list[str]:
         return [key for key in stored.images.missing(self.pixels.files) if key not in self.pixels.unreadable]
@@ -188,13 +202,22 @@ class _Run:
         unreadable = self.samples.assign(reason=reasons).dropna(subset="reason")[["path", "reason", "key"]]
         samples = self.samples[reasons.isna()]
         if samples.empty:
-            first = unreadable.iloc[0]
-            raise ClipvizError(f"None of the images could be read. {first['path']}: {first['reason']}.")
+            raise ClipvizError(_NONE_READ.format(*unreadable.iloc[0]))
         manifest = replace(
-            self.manifest, backbones=backbone_ids, skipped=self.manifest.skipped + unreadable.to_dict("records")
+            self.manifest,
+            backbones=backbone_ids,
+            skipped=self.manifest.skipped + unreadable.to_dict("records"),
+            failed=outcome.failed,
         )
         if manifest.test_fraction:
-            split = draw_split(samples, test_fraction=manifest.test_fraction, seed=manifest.seed, earlier=self.placed)
+            split = draw_split(
+                samples,
+                test_fraction=manifest.test_fraction,
+                seed=manifest.seed,
+                earlier=self.placed,
+                group_column=manifest.group_column,
+            )
             samples = samples.assign(split=split)
-        self.dataset.publish(manifest, samples[["path", "class_id", "split", "key"]])
+        first = ["path", "class_id", "split", "key"]
+        self.dataset.publish(manifest, samples[[*first, *samples.columns.drop(first)]])
         outcome.images, outcome.skipped = len(samples), manifest.skipped

@@ -1,10 +1,10 @@
 """What a backbone's name means. Imports no torch, so a precompute with nothing new never loads it."""
 
-import hashlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from clipviz.data.images import files_key
 from clipviz.errors import ClipvizError
 
 PAPER_BACKBONES = ("ViT-B-32", "RN50", "RN101", "ViT-B-16", "ViT-L-14")  # fastest first
@@ -91,11 +91,7 @@ def _folder_weights(folder: Path) -> Weights:
 
 
 def _content_hash(files: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for file in files:
-        try:
-            with file.open("rb") as stream:
-                digest.update(hashlib.file_digest(stream, "sha256").digest())
-        except OSError as error:
-            raise ClipvizError(f"Cannot read {file}: {error.strerror}") from error
-    return digest.hexdigest()[:32]
+    try:
+        return files_key(files)
+    except OSError as error:
+        raise ClipvizError(f"Cannot read {error.filename}: {error.strerror}") from error

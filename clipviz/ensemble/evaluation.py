@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from clipviz.analysis import published
 from clipviz.analysis.agreement import Agreement, subsets
 from clipviz.analysis.calibration import ece
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.statistics import compare
+from clipviz.analysis.study import Study
 from clipviz.ensemble.methods import METHODS
 from clipviz.ensemble.trainer import CannotFit, Recipe, Trainer
 
@@ -44,7 +46,18 @@ def evaluate(trainer: Trainer, recipe: Recipe) -> Row:
         "labels": model.details["labels"],
         "seconds": model.details["seconds"],
         "n": len(predictions.rows),
+        "published": published_accuracy(trainer.study, recipe),
     }
+
+
+def published_accuracy(study: Study, recipe: Recipe) -> float | None:
+    """The backbone paper's, with its five backbones, where it ran this recipe on this benchmark."""
+    if recipe.normalization != "L2":
+        return None
+    if recipe.shots is None:
+        return published.backbone_paper(study, "combined probes" if recipe.probe else "combined").get(recipe.method)
+    by_shots = published.backbone_paper(study, "nnc by shots") if recipe.method == "nnc" and not recipe.probe else {}
+    return by_shots.get(str(recipe.shots))
 
 
 def best_probe(trainer: Trainer, recipe: Recipe) -> Predictions:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from clipviz.analysis.predictions import Scores
 from clipviz.data.folders import image_files
-from clipviz.data.images import UnreadableImage, decode
+from clipviz.data.images import UnreadableImage, decode, read_image_file
 from clipviz.encode import passes
 from clipviz.encode.passes import Progress, no_progress
 from clipviz.encode.pixels import THREADS
@@ -47,8 +47,8 @@ def classify_files(
 
     def read(file: Path) -> dict | str:
         try:
-            image = decode(file.read_bytes())
-        except (UnreadableImage, OSError) as error:
+            image = decode(read_image_file(file))
+        except UnreadableImage as error:
             return str(error)
         return {crop: crop(image) for crop in crops}
 

@@ -52,12 +52,19 @@ def grid(
     )
 
 
-def percent_grid(table: pd.DataFrame, *, bold_row_best: bool = False, digits: int = 2) -> go.Figure:
+def percent_grid(
+    table: pd.DataFrame, *, bold_row_best: bool = False, digits: int = 2, bracketed: pd.DataFrame | None = None
+) -> go.Figure:
+    """`bracketed` holds a second figure for some of the cells."""
+
     def cell(value: float, best: float) -> str:
         text = "" if np.isnan(value) else f"{value:.{digits}f}"
         return f"<b>{text}</b>" if bold_row_best and value == best else text
 
     text = [[cell(value, row.max()) for value in row] for _, row in table.iterrows()]
+    if bracketed is not None:
+        for (row, column), other in np.ndenumerate(bracketed.reindex_like(table).to_numpy(float)):
+            text[row][column] += "" if np.isnan(other) else f" ({other:.{digits}f})"
     return grid(list(table.index), list(table.columns), table.to_numpy(float), text)
 
 

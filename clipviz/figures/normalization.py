@@ -3,14 +3,26 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
+from clipviz.analysis import published
 from clipviz.analysis.geometry import class_shares
 from clipviz.analysis.predictions import Predictions
+from clipviz.analysis.report import ORACLE
+from clipviz.analysis.study import Study
+from clipviz.figures.grids import percent_grid
 from clipviz.figures.style import ACCENT, NEUTRAL, click_data, click_targets, figure, literal, named_axis, translucent
 
 _COLOURS = (translucent(NEUTRAL, 0.75), ACCENT)
 _CLASSES_SHOWN = 10
+
+
+def accuracy_grid(study: Study, table: pd.DataFrame) -> go.Figure:
+    """`normalization_table`, with any published figures in brackets. A click gives [row, column]."""
+    paper = pd.DataFrame({normalization: published.zero_shot(study, normalization) for normalization in table})
+    measured, paper = (each.rename({ORACLE: "Oracle"}) for each in (table, paper))
+    return percent_grid(measured, bold_row_best=True, bracketed=paper)
 
 
 def guess_shares(choices: Mapping[str, Predictions], class_labels: Sequence[str]) -> go.Figure:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 import numpy as np
 
 from clipviz.analysis.study import Study
-from clipviz.data.prompts import check_templates, fill
+from clipviz.data.prompts import check_prompts, fill
 from clipviz.errors import ClipvizError
 from clipviz.store.records import BackboneRecord
 from clipviz.store.workspace import PromptSet
@@ -42,7 +42,7 @@ class TextWorker:
     def prompt_set(
         self, study: Study, name: str, templates: Sequence[str], class_names: Sequence[str], backbones: Sequence[str]
     ) -> PromptSet:
-        check_templates(templates)
+        check_prompts(templates, class_names)
         if not templates or not all(class_names):
             raise ClipvizError("Give at least one template, and a name for every class.")
         prompts = [fill(template, class_name) for class_name in class_names for template in templates]

@@ -1,6 +1,7 @@
 """Datasets by name: the user's cache, and the read-only demo."""
 
 import re
+import unicodedata
 
 from clipviz.errors import ClipvizError
 from clipviz.paths import cache_folder, demo_folder
@@ -12,10 +13,8 @@ _NAME = re.compile(r"\w([\w .+()-]{0,78}[\w)])?")
 
 class NameTaken(ClipvizError):
     def __init__(self, name: str, manifest: Manifest) -> None:
-        super().__init__(
-            f"{name} already holds the dataset made from {manifest.source or 'another source'}. "
-            "Choose another --name, or pass --replace."
-        )
+        self.fact = f"{name} already holds the dataset made from {manifest.source or 'another source'}."
+        super().__init__(f"{self.fact} Choose another --name, or pass --replace.")
 
 
 def datasets() -> dict[str, StoredDataset]:
@@ -40,3 +39,10 @@ def writable(name: str) -> StoredDataset:
     if name.lower() == demo_folder().name:
         raise ClipvizError(f"{name!r} is the read-only demo. Choose another name with --name.")
     return StoredDataset(cache_folder() / name)
+
+
+def usable_name(text: str) -> str:
+    """A file's name, as a dataset's."""
+    return (
+        "_".join(re.findall(r"[\w .+()-]+", unicodedata.normalize("NFC", text)))[:80].lstrip(" .+()-").rstrip(" .+(-")
+    )

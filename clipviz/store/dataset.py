@@ -1,24 +1,30 @@
 """One dataset's folder. The manifest is written last, so a reader always finds a whole dataset."""
 
 import json
+import os
+import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from clipviz.data.images import content_key
+from clipviz.data.images import SKETCH_SIDE, content_key, sketch
 from clipviz.data.prompts import fill
-from clipviz.errors import ClipvizError
+from clipviz.data.source import Packed
+from clipviz.errors import MAKE_ROOM, ClipvizError
 from clipviz.store.files import PARTIAL_SUFFIX, is_intact, write_immutable, write_json
 from clipviz.store.records import FORMAT_VERSION, BackboneRecord, Manifest
 from clipviz.store.shards import Thumbnails, Vectors
 
 MANIFEST = "manifest.json"
+_ORIGINALS = "originals"
 
 
 class DamagedCache(ClipvizError):
@@ -79,6 +85,7 @@ class StoredDataset:
         self.folder = folder
         self.name = folder.name
         self.thumbnails = Thumbnails(folder / "thumbnails")
+        self._sketches = Vectors(folder / "sketches")
         self._manifest_file = folder / MANIFEST
 
     def exists(self) -> bool:
@@ -118,6 +125,28 @@ class StoredDataset:
     def backbone_for(self, weights_identity: str, precision: str) -> StoredBackbone:
         return self.backbone(content_key(f"{weights_identity}:{precision}".encode())[:12])
 
+    def sketches(self, keys: Sequence[str]) -> np.ndarray:
+        """N x pixels, with zeros for an image that has none."""
+        lacking = set(self._sketches.missing(keys))
+        stored = np.array([key not in lacking for key in keys])
+        sketches = np.zeros((len(keys), SKETCH_SIDE**2), np.uint8)
+        if stored.any():
+            sketches[stored] = self._sketches.get([key for key in keys if key not in lacking])
+        return sketches
+
+    def _add_sketches(self, keys: Sequence[str]) -> None:
+        new = self._sketches.missing(keys)
+        with ThreadPoolExecutor() as pool:
+            for start in range(0, len(new), Vectors.capacity):
+                part = new[start : start + Vectors.capacity]
+                pictures = {key: found for key, found in zip(part, self.thumbnails.get(part), strict=True) if found}
+                self._sketches.add(dict(zip(pictures, pool.map(sketch, pictures.values()), strict=True)))
+        self._sketches.merge_small()
+
+    def clear_pictures(self) -> None:
+        self.thumbnails.clear()
+        self._sketches.clear()
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the writer's lock. The system releases it if the process dies."""
@@ -127,12 +156,13 @@ class StoredDataset:
         except Timeout:
             raise ClipvizError(f"Another process is writing {self.name}. Wait for it to finish, or stop it.") from None
         with held:
-            for part in ("samples", "thumbnails", "backbones"):
+            for part in ("samples", "thumbnails", "sketches", "backbones"):
                 for leftover in (self.folder / part).rglob(f"*{PARTIAL_SUFFIX}"):
                     leftover.unlink()
             yield
 
     def publish(self, manifest: Manifest, samples: pd.DataFrame) -> None:
+        self._add_sketches(samples["key"].tolist())
         table = write_immutable(
             self.folder / "samples", samples.to_parquet(index=False, compression="zstd"), ".parquet"
         )
@@ -141,6 +171,43 @@ class StoredDataset:
         others = sorted(set(table.parent.glob("*.parquet")) - {table}, key=lambda path: path.stat().st_mtime_ns)
         for old in others[:-1]:
             old.unlink()
+        for unpacked in self.folder.glob(f"{_ORIGINALS}/*/"):
+            if unpacked != self.folder / manifest.image_root:
+                shutil.rmtree(unpacked)
+
+    def unpack(self, packed: Packed, count: int, progress: Callable[[str, int, int], None]) -> str:
+        """Returns the image root. A folder has its final name only when it is whole."""
+        root = Path(_ORIGINALS, packed.stamp())
+        if not (self.folder / root).is_dir():
+            partial = self.folder / root.with_suffix(PARTIAL_SUFFIX)
+            shutil.rmtree(partial, ignore_errors=True)
+            if packed.size > shutil.disk_usage(self.folder).free:
+                raise ClipvizError(f"Unpacking needs {packed.size / 1e9:.1f} GB in {self.folder}. {MAKE_ROOM}")
+            for done, (path, content) in enumerate(packed.files()):
+                progress("Unpacking", min(done, count - 1), count)
+                (partial / path).parent.mkdir(parents=True, exist_ok=True)
+                (partial / path).write_bytes(content)
+            progress("Unpacking", count, count)
+            partial.rename(self.folder / root)
+        return root.as_posix()
+
+    def size(self) -> int:
+        """Bytes on disk."""
+        total = 0
+        for folder, _, names in os.walk(self.folder):
+            for name in names:
+                with suppress(FileNotFoundError):  # a writer may have removed it
+                    total += Path(folder, name).stat().st_size
+        return total
+
+    def delete(self) -> None:
+        """The manifest goes first, so that an interruption leaves no half of a dataset in the list."""
+        if self.folder.is_symlink():
+            self.folder.unlink()
+            return
+        with self.writing():
+            self._manifest_file.unlink(missing_ok=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _read_json(path: Path) -> Any:

@@ -31,14 +31,18 @@ class Manifest:
     classes: list[str]
     prompt_sets: dict[str, list[str]]  # name -> templates
     backbones: list[str] = field(default_factory=list)  # ids of those that cover every image and prompt
-    source: str = ""  # the folder it was made from
-    image_root: str = ""  # where the originals were
+    source: str = ""  # what it was made from
+    reading: dict[str, Any] = field(default_factory=dict)  # the options with which that was read
+    labels: list[str] = field(default_factory=list)  # what the source calls the classes, if not their names
+    group_column: str = ""
+    image_root: str = ""  # where the originals were; from the dataset's folder, if they were unpacked into it
     imported: bool = False
     wanted_weights: list[str] = field(default_factory=list)  # what a plain rerun keeps up to date
     precision: str = "auto"
     test_fraction: float | None = None  # None when the source brought its own split
     seed: int = 0
     skipped: list[dict[str, str]] = field(default_factory=list)  # path, reason, and key if it was read
+    failed: dict[str, str] = field(default_factory=dict)  # backbone -> why the last run could not finish it
     notes: list[str] = field(default_factory=list)
     samples_file: str = ""
     format: int = FORMAT_VERSION

@@ -87,7 +87,7 @@ class Shards(ABC, Generic[Value]):
     def _index(self) -> dict[str, tuple[Path, int]]:
         index: dict[str, tuple[Path, int]] = {}
         for path in sorted(self.folder.glob(f"*{self.suffix}")):
-            with suppress(FileNotFoundError, SafetensorError):
+            with suppress(FileNotFoundError, SafetensorError, ValueError):
                 index.update((key, (path, row)) for row, key in enumerate(self._keys(path)))
         return index
 

@@ -1,7 +1,8 @@
 """What is made from a dataset after precompute: tuning runs, outlier pools, prompt sets and the running job."""
 
 import json
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,8 @@ from clipviz.store.dataset import StoredDataset
 from clipviz.store.files import write_atomically, write_json
 from clipviz.store.shards import Vectors
 
-_PROMPT_SET = "prompt set"
+_PROMPT_SET, _DERIVED = "prompt set", "derived result"
+_WORTH_KEEPING_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,17 @@ class Workspace:
 
     def save_outlier_pools(self, key: str, pools: Mapping[str, Sequence[str]]) -> None:
         write_json(self.folder / "outliers" / f"{key}.json", pools)
+
+    def derived(self, key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """Arrays that are slow to compute and safe to lose."""
+        file = self.folder / "derived" / f"{key}.safetensors"
+        with suppress(ClipvizError), read_bundle(file, _DERIVED) as (_, arrays):
+            return arrays
+        started, arrays = time.perf_counter(), compute()
+        if time.perf_counter() - started > _WORTH_KEEPING_SECONDS:
+            with suppress(OSError):  # a full or read-only cache can still be browsed
+                write_atomically(file, to_bundle(_DERIVED, {}, arrays))
+        return arrays
 
     def prompt_files(self) -> list[Path]:
         return self._files("prompts/*.safetensors")

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clipviz.analysis import calibration
+from clipviz.analysis import calibration, published
 from clipviz.analysis.normalization import chunks, class_features, unit
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
 from clipviz.analysis.temperature import fit_temperature
-from clipviz.tuning.recipe import GROUPS, TuneRecipe
+from clipviz.tuning.recipe import DEFAULT_BACKBONE, GROUPS, TuneRecipe, first_half
 from clipviz.tuning.runs import Run
 
 ZERO_SHOT = "Zero-shot"
@@ -115,6 +115,19 @@ def summary(rows: pd.DataFrame, measures: Mapping[str, str], *, with_means: bool
             ]
     seeds = ["" if run == ZERO_SHOT else str(count) for run, count in table["seeds"].items()]
     return pd.DataFrame({**columns, "Seeds": seeds}, index=table.index.rename("Run"))
+
+
+def with_published(table: pd.DataFrame, study: Study, runs: Sequence[Run]) -> pd.DataFrame:
+    """`summary`, with the published base / new accuracy beside each run that follows the published protocol."""
+    base, new = (published.tuner_papers(study, group) for group in GROUPS)
+    usual = [
+        run.recipe for run in runs if run.recipe.backbone == DEFAULT_BACKBONE and run.recipe.base == first_half(study)
+    ]
+    if not (base and usual):
+        return table
+    methods = {ZERO_SHOT: "zero-shot"} | {r.label: r.method for r in usual if r.shots == TuneRecipe.shots and not r.dor}
+    cells = {label: f"{base[method]:.2f} / {new[method]:.2f}" for label, method in methods.items()}
+    return table.assign(**{"Published accuracy": [cells.get(label, "") for label in table.index]})
 
 
 def _row(

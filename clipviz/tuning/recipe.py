@@ -82,6 +82,10 @@ class TuneRecipe:
         return content_key(f"{asdict(self)}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
 
 
+def first_half(study: Study) -> tuple[int, ...]:
+    return tuple(range(math.ceil(len(study.classes) / 2)))
+
+
 def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
     """The recipe, checked, with defaults filled in and settings that have no effect reset."""
     tuner, count = recipe.tuner, len(study.classes)
@@ -92,7 +96,7 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
         strength=float(recipe.plan.strength if recipe.strength is None or not recipe.dor else recipe.strength),
         kg=float(tuner.kg if recipe.kg is None else recipe.kg),
         outlier_share=float(recipe.outlier_share),
-        base=tuple(sorted(set(recipe.base)) or range(math.ceil(count / 2))),
+        base=tuple(sorted(set(recipe.base))) or first_half(study),
     )
     if not recipe.uses_outliers:
         recipe = replace(recipe, source="near", dagger=False)

@@ -19,8 +19,7 @@ function addLine(card, line) {
 export default function ({ data, parentElement, setTriggerValue }) {
   parentElement.querySelector(".cards")?.remove();
   const grid = add(parentElement, "div", "cards");
-  const repeat = data.stretch ? "auto-fit" : "auto-fill";
-  grid.style.gridTemplateColumns = `repeat(${repeat}, minmax(${data.minWidth}px, 1fr))`;
+  grid.style.gridTemplateColumns = data.layout;
   for (const item of data.cards) {
     const card = add(grid, data.clickable ? "button" : "div", "card");
     if (item.id !== undefined) card.dataset.id = item.id;

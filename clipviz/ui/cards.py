@@ -35,14 +35,17 @@ def cards(
     items: Sequence[Card],
     key: str,
     *,
-    min_width: int,
+    min_width: int = 192,
     on_click: Callable[[str], None] | None = None,
     stretch: bool = False,
+    columns: int | None = None,
 ) -> None:
     def clicked() -> None:
         if on_click:
             on_click(st.session_state[key]["clicked"])
 
     component = st.components.v2.component("clipviz_cards", **_SOURCES)
-    data = {"cards": items, "minWidth": min_width, "clickable": on_click is not None, "stretch": stretch}
+    repeat = columns or ("auto-fit" if stretch else "auto-fill")
+    layout = f"repeat({repeat}, minmax({0 if columns else min_width}px, 1fr))"
+    data = {"cards": items, "layout": layout, "clickable": on_click is not None}
     component(key=key, data=data, on_clicked_change=clicked)

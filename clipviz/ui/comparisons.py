@@ -18,6 +18,7 @@ _SEEDS = 3
 _COLUMNS = {
     "method": "Method",
     "accuracy": "Accuracy",
+    "published": "Published (5 backbones)",
     "gain": "Gain",
     "gain_low": "95% low",
     "gain_high": "95% high",
@@ -42,7 +43,8 @@ def all_methods(recipe: Recipe) -> None:
     st.caption("The paper’s Tables 2 and 4, with 95% paired intervals. Click a method to open it.")
     if len(table):
         table = table.assign(method=table["method"].map(LABELS), p=table["p_value"].map(evaluation.format_p))
-        st.dataframe(table[list(_COLUMNS)].round(2).rename(columns=_COLUMNS), hide_index=True, height="content")
+        table = table[list(_COLUMNS)].dropna(axis="columns", how="all").round(2).rename(columns=_COLUMNS)
+        st.dataframe(table, hide_index=True, placeholder="", height="content")
 
 
 def label_curves(recipe: Recipe) -> None:

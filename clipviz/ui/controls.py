@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.errors import StreamlitAPIException
 
+from clipviz.data.tables import to_csv
 from clipviz.ui import words
 
 _CHART_CONFIG = {
@@ -100,6 +102,19 @@ def tabs(views: Mapping[str, Callable[[], None]], key: str) -> None:
         if tab.open:
             with tab:
                 draw()
+
+
+def csv_button(table: Callable[[], pd.DataFrame], name: str, label: str = "CSV", *, disabled: bool = False) -> None:
+    st.download_button(
+        label,
+        lambda: to_csv(table()).encode("utf-8-sig"),  # the byte-order mark makes Excel read it as UTF-8
+        file_name=f"{name}.csv",
+        mime="text/csv",
+        key=f"csv.{name}",
+        icon=":material/download:",
+        on_click="ignore",
+        disabled=disabled,
+    )
 
 
 def tile(place: DeltaGenerator, label: str, value: str, detail: str) -> None:

@@ -8,7 +8,7 @@ import streamlit as st
 from clipviz.analysis.browsing import neighbours
 from clipviz.analysis.predictions import TOP, Predictions
 from clipviz.analysis.study import Study
-from clipviz.data.images import decode, thumbnail
+from clipviz.data.images import UnreadableImage, decode, thumbnail
 from clipviz.errors import ClipvizError
 from clipviz.figures.style import Colours
 from clipviz.ui import view, words
@@ -38,12 +38,15 @@ def show_if_open(members: Sequence[Predictions], colours: Colours, explain: Call
 
 
 def large_picture(study: Study, row: int) -> None:
-    original = study.original(row)
-    picture = thumbnail(decode(original), _LARGE_SIDE) if original else study.thumbnails([row])[0]
+    try:
+        picture: bytes | None = thumbnail(decode(study.original(row) or b""), _LARGE_SIDE)
+    except UnreadableImage:
+        picture = study.thumbnails([row])[0]
     path, split = study.samples["path"].iat[row], study.samples[study.split].iat[row]
     cards([Card(id=path, picture=data_url(picture))], "large", min_width=200, stretch=True)
     words.finding(f"Labelled {words.bold(study.class_labels[study.labels[row]])}")
-    words.aside(words.plain(f"{path} · {split}"))
+    extras = [f"{column}: {study.samples[column].iat[row]}" for column in study.extra_columns]
+    words.aside(words.plain(" · ".join([path, split, *extras])))
 
 
 def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> list[Line]:

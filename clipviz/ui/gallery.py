@@ -8,10 +8,10 @@ import streamlit as st
 
 from clipviz.analysis.browsing import ORDERS, ordered, selection_table
 from clipviz.analysis.predictions import Predictions, check_comparable
-from clipviz.data.tables import to_csv
 from clipviz.figures.style import Colours
 from clipviz.ui import controls, detail, view, words
 from clipviz.ui.cards import Card, Line, cards, data_url
+from clipviz.ui.filters import column_filters
 
 PAGE_SIZE = 30
 
@@ -31,23 +31,18 @@ def gallery(
     """
     check_comparable(members)
     study, colours = view.current().study, colours or view.current().colours
-    total = int(chosen.sum())
     bar = st.container(horizontal=True, vertical_alignment="center")
-    with bar.container(width="stretch"):
-        words.finding(f"{words.bold(words.count(total, 'image'))} {description}")
+    heading = bar.container(width="stretch")
     with bar:
+        passing, conditions = column_filters(study, members[0].rows)
         order = controls.pick("Sort", list(ORDERS), "sort", label_visibility="collapsed", width=180)
-    positions = ordered(chosen, members, order)
-    bar.download_button(
-        "CSV",
-        # The byte-order mark makes Excel read it as UTF-8.
-        lambda: to_csv(selection_table(study, members, positions)).encode("utf-8-sig"),
-        file_name=f"{study.name}-selection.csv",
-        mime="text/csv",
-        icon=":material/download:",
-        on_click="ignore",
-        disabled=not total,
-    )
+        positions = ordered(chosen & passing, members, order)
+        total = len(positions)
+        controls.csv_button(
+            lambda: selection_table(study, members, positions), f"{study.name}-selection", disabled=not total
+        )
+    with heading:
+        words.finding(f"{words.bold(words.count(total, 'image'))} {description}{conditions}")
     if total:
         grid, pages = st.container(), -(-total // PAGE_SIZE)
         _restart_paging(hash(members[0].rows[positions].tobytes()))
@@ -88,4 +83,4 @@ def _draw(
         )
         for position, row, picture in zip(positions, rows, study.thumbnails(rows), strict=True)
     ]
-    cards(items, "gallery", min_width=192, on_click=detail.open_image)
+    cards(items, "gallery", on_click=detail.open_image)

@@ -19,6 +19,7 @@ _ICONS = {
     "deploy": "rocket_launch",
     "prompts": "edit_note",
     "prompt_tuning": "tune",
+    "datasets": "folder_open",
 }
 VERDICTS = ("Right", "Wrong", "Either")
 

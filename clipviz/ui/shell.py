@@ -4,7 +4,6 @@ from pathlib import Path
 
 import streamlit as st
 
-from clipviz.errors import ClipvizError
 from clipviz.ui import controls, navigation, sidebar, words
 
 HERE = Path(__file__).parent
@@ -15,8 +14,10 @@ st.html(HERE / "shell.css")
 page = st.navigation(navigation.pages(), expanded=True)
 st.set_page_config(page_title=f"{page.title} · clipviz")
 controls.note_page(page.title)
-try:
+with words.explaining():
     sidebar.draw()
-    page.run()
-except ClipvizError as error:
-    st.error(words.escape(str(error)), icon=":material/error:")
+    if page.title != "Datasets":
+        page.run()
+if page.title == "Datasets":  # it must open even when the chosen dataset is damaged
+    with words.explaining():
+        page.run()

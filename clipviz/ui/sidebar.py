@@ -79,6 +79,11 @@ def draw() -> None:
     st.session_state["view"] = View(trainer, identity, backbones, normalization, probe)
 
 
+def go_to_dataset(name: str) -> None:
+    controls.set_controls(dataset=name)
+    forget_dataset()
+
+
 def forget_dataset() -> None:
     """Drop the choices that name things in the dataset being left."""
     st.session_state["backbone"] = []

@@ -1,18 +1,17 @@
 """The Prompt tuning page's controls, and the job that they start."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import streamlit as st
 
 from clipviz.analysis.study import Study
 from clipviz.data.tables import distinct_lines
-from clipviz.errors import ClipvizError
-from clipviz.figures.tuning import loss_curves
-from clipviz.jobs.tuning import Job
+from clipviz.jobs.tuning import start_tuning, tuning_job
 from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, seeded
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
-from clipviz.ui import controls, words
+from clipviz.ui import controls, jobs, words
 
 _SOURCE_NAMES = ("Near nouns", "Far nouns", "Random nouns", "The new class names", "My own words")
 
@@ -80,33 +79,25 @@ def train_button(
     primary: bool = False,
 ) -> None:
     """Trains those that are not among the kept runs."""
-    status = Job.of(study).status()
-    if st.button(
-        label,
-        icon=":material/play_arrow:",
-        disabled=bool(status and status.active),
-        type="primary" if primary else "secondary",
-    ):
-        try:
+    kind: Literal["primary", "secondary"] = "primary" if primary else "secondary"
+    if st.button(label, icon=":material/play_arrow:", disabled=tuning_job(study.dataset).is_active(), type=kind):
+        with words.toasting():
             if new := untrained(study, recipes, seeds, kept):
-                Job.of(study).start(study, new)
+                start_tuning(study, new)
             else:
                 st.session_state["notice"] = "That run is already kept. Change a setting or the seed to train another."
                 st.session_state["just_trained"] = [recipe.identity(study) for recipe in seeded(study, recipes, seeds)]
-        except ClipvizError as error:
-            st.toast(words.escape(str(error)), icon=":material/error:", duration="long")
-            return
-        st.rerun()
+            st.rerun()
 
 
 def job_panel(study: Study) -> None:
-    job = Job.of(study)
+    job = tuning_job(study.dataset)
     status = job.status()
     if notice := st.session_state.pop("notice", None):
         st.toast(notice, icon=":material/check_circle:")
     if status and status.active:
         st.session_state["watching"] = study.name
-        _progress(job)
+        jobs.progress(job, "job")
     elif status and st.session_state.get("watching") == study.name:
         del st.session_state["watching"]
         st.session_state["just_trained"] = status.finished
@@ -114,20 +105,3 @@ def job_panel(study: Study) -> None:
             st.toast("Cancelled. Finished runs are kept.", icon=":material/stop_circle:")
     if status and status.state == "failed":
         st.warning(f"The last training failed. {words.escape(status.error)}", icon=":material/error:")
-
-
-@st.fragment(run_every=0.7)
-def _progress(job: Job) -> None:
-    status = job.status()
-    if status is None or not status.active:
-        st.rerun()
-    with st.container(border=True, key="job"):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            left = "" if status.seconds_left is None else f", about {status.seconds_left:.0f} s left"
-            count = f" {status.done:,} of {status.total:,}{left}" if status.total else ""
-            which = f"Run {len(status.finished) + 1} of {status.runs}. " if status.runs > 1 else ""
-            text = f"{which}{status.label + ': ' if status.label else ''}{status.stage}{count}"
-            st.progress(status.done / max(status.total, 1), words.escape(text))
-            st.button("Cancel", icon=":material/stop:", on_click=job.cancel, disabled=job.cancel_file.exists())
-        if status.curves:
-            controls.chart(loss_curves(status.curves, status.total if status.stage == "Training" else 0), "live")

@@ -70,6 +70,16 @@ def open_trainer(dataset: StoredDataset, split: str = "split", prompts: str = DE
     return _open(*key), repr(key)
 
 
+def describe(dataset: StoredDataset) -> Study:
+    """For its counts and names only, so that listing datasets does not push those in use out of memory."""
+    return _describe(str(dataset.folder), dataset.revision())
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _describe(folder: str, revision: int) -> Study:
+    return Study(StoredDataset(Path(folder)))
+
+
 @st.cache_resource(max_entries=4, show_spinner=False)
 def _open(folder: str, revision: tuple[int, ...], split: str, prompts: str) -> Trainer:
     return Trainer(Study(StoredDataset(Path(folder)), split=split, prompts=prompts))

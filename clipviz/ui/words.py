@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import streamlit as st
 
 from clipviz.ensemble.trainer import CannotFit
-from clipviz.errors import ClipvizError
+from clipviz.errors import ClipvizError, explain
 
 
 def escape(text: str) -> str:
@@ -41,6 +41,31 @@ def aside(markup: str) -> None:
     st.html(f'<p class="aside">{markup}</p>')
 
 
+def notice(text: str, *, serious: bool = False) -> None:
+    st.html(f'<p class="notice{" serious" if serious else ""}">{plain(text)}</p>')
+
+
+def error(problem: ClipvizError | OSError) -> None:
+    st.error(escape(explain(problem)).replace("\n", "  \n"), icon=":material/error:")
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Show a problem in place, and go on with the rest of the page."""
+    try:
+        yield
+    except (ClipvizError, OSError) as problem:
+        error(problem)
+
+
+@contextmanager
+def toasting() -> Iterator[None]:
+    try:
+        yield
+    except (ClipvizError, OSError) as problem:
+        st.toast(escape(explain(problem)), icon=":material/error:", duration="long")
+
+
 @contextmanager
 def explaining_misfits(kind: type[ClipvizError] = CannotFit) -> Iterator[None]:
     """End the page with the reason why this dataset cannot give it. Nothing is wrong, so it is no error."""
@@ -53,6 +78,12 @@ def explaining_misfits(kind: type[ClipvizError] = CannotFit) -> Iterator[None]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def join(items: Sequence[str]) -> str:

@@ -1,0 +1,133 @@
+"""A benchmark's files, downloaded if need be, as a source. torchvision reads the layouts that it knows."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import open_clip
+import pandas as pd
+from filelock import FileLock
+from timm.data import ImageNetInfo
+from torchvision import datasets
+from torchvision.datasets.utils import download_and_extract_archive, download_url
+
+from clipviz.data.benchmarks import BENCHMARKS, Benchmark
+from clipviz.data.folders import list_files
+from clipviz.data.images import is_image_name
+from clipviz.data.listings import coop_rows
+from clipviz.data.source import Reading, Source, numbered
+from clipviz.errors import ClipvizError
+from clipviz.paths import benchmark_folder
+
+COOP_SPLITS = (
+    "https://raw.githubusercontent.com/linzhiqiu/cross_modal_adaptation/ac9077ee4e422f768c9b9109551468605e33ec9a/splits"
+)
+CUB_URL, CUB_MD5 = (
+    "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
+    "97eceeb196236b17998738112f37df78",
+)
+
+Listing = tuple[pd.DataFrame, list[str]]  # path, class_id and split; labels by id
+
+
+def read_benchmark(key: str, reading: Reading) -> Source:
+    entry = BENCHMARKS[key]
+    given = Path(reading.images) if reading.images else benchmark_folder()
+    folder = given if given.name == entry.folder and not (given / entry.folder).is_dir() else given / entry.folder
+    by_hand = f"Put {entry.holds} in {folder}, or name the folder that holds {entry.folder} with --images."
+    if not folder.is_dir():
+        if entry.gigabytes is None:
+            raise ClipvizError(f"{entry.title} has no public download. {by_hand}")
+        _download(folder, lambda staging: _fetch_images(entry, staging), entry.title, by_hand)
+    try:
+        rows, labels = _READERS.get(key, _from_loader if entry.splits else _from_coop)(entry, folder)
+    except (OSError, RuntimeError, ValueError, KeyError) as error:
+        raise ClipvizError(f"{entry.title} is incomplete: {error}\n{by_hand}") from error
+    if absent := [path for path in rows["path"] if not (folder / path).is_file()]:
+        raise ClipvizError(f"{entry.title} lacks {len(absent):,} of its images, such as {absent[0]}. {by_hand}")
+
+    source = numbered(folder, rows, labels, {})
+    if entry.splits and entry.coop:
+        try:
+            rows["coop_split"] = rows["path"].map(_from_coop(entry, folder)[0].set_index("path")["split"])
+        except ClipvizError as error:
+            source.notes.append(f"CoOp's split, which the DOR poster uses, is not offered. {error}")
+    names = entry.renamed or dict(zip(ImageNetInfo().label_names(), open_clip.IMAGENET_CLASSNAMES, strict=True))
+    templates = entry.templates or [template("{}") for template in open_clip.OPENAI_IMAGENET_TEMPLATES]
+    return replace(source, classes=[names.get(label, label) for label in labels], templates=templates)
+
+
+def _download(target: Path, fetch: Callable[[Path], object], what: str, by_hand: str) -> None:
+    """torchvision takes a half-unpacked folder for a whole one, so `target` appears only when it is complete."""
+    staging = target.with_name(f".{target.name}.partial")
+    with FileLock(staging.with_suffix(".lock")):
+        if target.exists():
+            return
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            with redirect_stdout(sys.stderr):
+                fetch(staging)
+            (staging / target.name).rename(target)
+        except (OSError, RuntimeError) as error:
+            raise ClipvizError(f"Downloading {what} failed: {error}\n{by_hand}") from error
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _fetch_images(entry: Benchmark, root: Path) -> None:
+    if entry.loader:
+        getattr(datasets, entry.loader)(root, download=True)
+    else:
+        download_and_extract_archive(CUB_URL, root, md5=CUB_MD5)
+
+
+def _from_loader(entry: Benchmark, folder: Path) -> Listing:
+    rows = []
+    for split, theirs in entry.splits.items():
+        data = getattr(datasets, entry.loader)(folder.parent, split=theirs)
+        listed = vars(data)  # each loader keeps its file list under its own private name
+        pairs = listed.get("_samples") or zip(listed.get("_image_files") or data._images, data._labels, strict=True)
+        rows += [(Path(file).relative_to(folder).as_posix(), int(label), split) for file, label in pairs]
+    return pd.DataFrame(rows, columns=["path", "class_id", "split"]), list(data.classes)
+
+
+def _from_coop(entry: Benchmark, folder: Path) -> Listing:
+    file = folder / f"split_zhou_{entry.coop}.json"
+    if not file.is_file():
+        by_hand = f"Put {file.name}, which CoOp's DATASETS.md links to, in {folder}."
+        _download(file, lambda staging: download_url(f"{COOP_SPLITS}/{file.name}", staging), file.name, by_hand)
+    rows, labels = coop_rows(file)
+    return rows.assign(path=[Path(entry.coop_images, path).as_posix() for path in rows["path"]]), labels
+
+
+def _from_cub(entry: Benchmark, folder: Path) -> Listing:
+    paths, ids, training, names = (
+        pd.read_csv(folder / f"{name}.txt", sep=" ", header=None, index_col=0)[1]
+        for name in ("images", "image_class_labels", "train_test_split", "classes")
+    )
+    rows = pd.DataFrame(
+        {"path": "images/" + paths, "class_id": ids - 1, "split": training.map({1: "train", 0: "test"})}
+    )
+    return rows, [name.partition(".")[2] for name in names.sort_index()]
+
+
+def _from_imagenet(entry: Benchmark, folder: Path) -> Listing:
+    for split in ("val", "train"):
+        if not (folder / split).is_dir() and (folder / f"ILSVRC2012_img_{split}.tar").is_file():
+            datasets.ImageNet(folder, split)  # unpacks it into class folders
+    wnids = ImageNetInfo().label_names()
+    ids = {wnid: index for index, wnid in enumerate(wnids)}
+    rows = [
+        (f"{theirs}/{path}", ids[path.partition("/")[0]], split)
+        for split, theirs in (("train", "train"), ("test", "val"))
+        if split == "test" or (folder / theirs).is_dir()
+        for path in list_files(folder / theirs)
+        if is_image_name(path)
+    ]
+    return pd.DataFrame(rows, columns=["path", "class_id", "split"]), wnids
+
+
+_READERS = {"cub": _from_cub, "imagenet": _from_imagenet}

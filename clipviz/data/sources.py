@@ -1,0 +1,116 @@
+"""From what a user types to a source of any kind."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from clipviz.data import archives, listings
+from clipviz.data.benchmarks import BENCHMARKS, benchmark_named
+from clipviz.data.folders import label_by_folder, list_files
+from clipviz.data.images import content_key, is_image_name
+from clipviz.data.names import merge_spellings, with_names
+from clipviz.data.prompts import check_prompts
+from clipviz.data.source import Reading, Source
+from clipviz.data.tables import find_column
+from clipviz.errors import ClipvizError
+
+HUB, BENCHMARK = "hf:", "benchmark:"
+_COLUMN_OPTIONS = ("path_column", "label_column", "split_column", "group_column")
+
+
+@dataclass(frozen=True)
+class Origin:
+    spec: str  # `locate` accepts it again, from any folder
+    name: str  # for the dataset
+
+
+def locate(source: str | Path) -> Origin:
+    """Reads nothing. A file or folder goes before a benchmark of the same name."""
+    text, path = str(source), Path(source).expanduser()
+    if text.startswith(HUB):
+        return Origin(text, text.removeprefix(HUB).rstrip("/").rpartition("/")[2].replace(":", "-"))
+    if text and path.exists():
+        path = path.resolve()
+        return Origin(str(path), path.name if path.is_dir() else path.stem.removesuffix(".tar"))
+    if key := benchmark_named(text.removeprefix(BENCHMARK)):
+        return Origin(BENCHMARK + key, key)
+    raise ClipvizError(
+        f"There is no file or folder at {text}. A source is a folder of class folders, a zip or tar of one, a table, "
+        f"a CoOp split file, hf:ORG/NAME, or a benchmark: {', '.join(BENCHMARKS)}."
+    )
+
+
+def is_gone(spec: str) -> bool:
+    return not spec.startswith((HUB, BENCHMARK)) and not (spec and Path(spec).exists())
+
+
+def read_source(origin: Origin, reading: Reading) -> Source:
+    source = _read(origin.spec, reading)
+    check_prompts((), source.labels)
+    source = merge_spellings(with_names(source, reading.names))
+    check_prompts((), source.classes)
+    count = reading.train_per_class
+    if count is None and origin.spec.startswith(BENCHMARK):
+        count = BENCHMARKS[origin.name].train_per_class
+    return source if count is None else _with_fewer_training_images(source, count)
+
+
+def group_column(source: Source, reading: Reading) -> str:
+    """Its name in the samples, or nothing."""
+    extra = [column for column in source.samples if column not in ("path", "class_id", "split")]
+    found = find_column(extra, [reading.group_column, f"source_{reading.group_column}"]) if reading.group_column else ""
+    if found is None:
+        raise ClipvizError(
+            f"There is no column {reading.group_column!r} to group by. Others: {', '.join(extra) or 'none'}."
+        )
+    return found
+
+
+def _read(spec: str, reading: Reading) -> Source:
+    from clipviz.data import arrow  # Parquet is slow to import
+
+    path = Path(spec)
+    if spec.startswith(HUB):
+        return arrow.read_hub_dataset(spec.removeprefix(HUB), reading)
+    if path.is_dir():
+        files = list_files(path)
+        tables = [file for file in files if file.endswith(".parquet")]
+        if (
+            tables
+            and not any(is_image_name(file) and "/" in file for file in files)
+            and arrow.holds_images(path / tables[0])
+        ):
+            return arrow.read_parquet_files(path, tables, reading)
+    elif path.suffix.lower() == ".parquet" and arrow.holds_images(path):
+        return arrow.read_parquet_files(path.parent, [path.name], reading)
+    elif path.suffix.lower() in listings.TABLE_SUFFIXES:
+        return listings.read_listing(path, reading)
+
+    if given := [option for option in _COLUMN_OPTIONS if getattr(reading, option)]:
+        raise ClipvizError(f"--{given[0].replace('_', '-')} is for tables, and {spec} is not one.")
+    if spec.startswith(BENCHMARK):
+        from clipviz.data.benchmark_files import read_benchmark
+
+        return read_benchmark(spec.removeprefix(BENCHMARK), reading)
+    if path.is_dir():
+        return label_by_folder(path, files, path)
+    if spec.lower().endswith(archives.SUFFIXES):
+        return archives.read_archive(path)
+    if path.suffix.lower() == ".json":
+        return listings.read_coop_split(path, reading)
+    kinds = ", ".join([*archives.SUFFIXES, *listings.TABLE_SUFFIXES, ".json"])
+    raise ClipvizError(f"{path} is not a folder, or a file that ends in {kinds}.")
+
+
+def _with_fewer_training_images(source: Source, count: int) -> Source:
+    samples = source.samples
+    if count < 0 or "split" not in samples:
+        raise ClipvizError("--train-per-class needs a number from 0 up, and a source with its own test split.")
+    training = samples[samples["split"] != "test"]
+    order = pd.Series([content_key(path.encode()) for path in training["path"]], training.index, dtype=str)
+    shuffled = training.loc[order.sort_values().index]
+    spare = shuffled.index[shuffled.groupby("class_id").cumcount() >= count]
+    if len(spare):
+        source.notes.append(f"At most {count:,} training images a class were taken; {len(spare):,} were left out.")
+    return replace(source, samples=samples.drop(spare).reset_index(drop=True))

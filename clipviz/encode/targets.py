@@ -1,0 +1,50 @@
+"""Which source a precompute reads, and into which dataset. Settled before anything is read or downloaded."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from clipviz.data.source import Reading
+from clipviz.data.sources import Origin, is_gone, locate
+from clipviz.errors import ClipvizError
+from clipviz.store import catalog
+from clipviz.store.dataset import StoredDataset
+
+
+def resolve(
+    source: str | Path, name: str | None, reading: Reading, replace_existing: bool
+) -> tuple[Origin, StoredDataset, Reading]:
+    """`source` may also be the name of a cached dataset. The reading is completed from the dataset's last one."""
+    if reading.images:
+        reading = replace(reading, images=str(Path(reading.images).expanduser().resolve()))
+    if not replace_existing and not Path(source).exists() and (cached := catalog.datasets().get(str(source))):
+        dataset = catalog.writable(name or cached.name)
+        origin, remembered = origin_of(cached), cached.manifest().reading
+    else:
+        origin, remembered = locate(source), {}
+        dataset = catalog.writable(name or catalog.usable_name(origin.name))
+    if dataset.exists() and not replace_existing:
+        earlier = dataset.manifest()
+        if earlier.imported or not (earlier.source == origin.spec or is_gone(earlier.source)):
+            raise catalog.NameTaken(dataset.name, earlier)
+        remembered = earlier.reading | ({} if earlier.source == origin.spec else {"images": None})
+    return origin, dataset, Reading(**remembered | given(reading))
+
+
+def given(reading: Reading) -> dict[str, Any]:
+    return {option: value for option, value in asdict(reading).items() if value is not None}
+
+
+def origin_of(dataset: StoredDataset) -> Origin:
+    manifest = dataset.manifest()
+    if manifest.imported:
+        raise ClipvizError(
+            f"{dataset.name} was imported as embeddings, so precompute cannot add to it. Give a source of images "
+            "and another --name. For a benchmark of the same name, write benchmark:NAME."
+        )
+    if is_gone(manifest.source):
+        raise ClipvizError(
+            f"{dataset.name} was made from {manifest.source}, which is no longer there. It can still be browsed. "
+            f"To add to it, give the new place as the source, with --name {dataset.name!r}."
+        )
+    return locate(manifest.source)

@@ -1,0 +1,83 @@
+"""The process behind a job: python -m clipviz.jobs.worker JOB_FOLDER"""
+
+import _thread
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from clipviz.analysis.study import Study
+from clipviz.data.source import Reading
+from clipviz.encode.precompute import precompute
+from clipviz.errors import ClipvizError, explain
+from clipviz.jobs.job import Job, Status
+from clipviz.store.dataset import StoredDataset
+from clipviz.tuning.recipe import TuneRecipe
+
+_REPORT_SECONDS = 0.3
+
+
+class _Reporter:
+    def __init__(self, job: Job) -> None:
+        self.job, self.status = job, Status("running", time.time())
+        self.stage_began, self.reported = (0.0, 0), 0.0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        status, now = self.status, time.monotonic()
+        if stage != status.stage or not done:
+            self.stage_began, self.reported = (now, done), 0.0
+        status.stage, status.done, status.total = stage, done, total
+        began, first = self.stage_began
+        status.seconds_left = (now - began) / (done - first) * (total - done) if done > first else None
+        if now - self.reported > _REPORT_SECONDS:
+            self.job.report(status)
+            self.reported = now
+
+
+def _tune(request: dict[str, Any], reporter: _Reporter) -> None:
+    from clipviz.tuning.training import tune  # after the lock, as torch takes seconds to import
+
+    study = Study(StoredDataset(Path(request["dataset"])), split=request["split"], prompts=request["prompts"])
+    status = reporter.status
+    status.runs = len(request["recipes"])
+    for recipe in map(TuneRecipe.from_json, request["recipes"]):
+        status.label, status.curves = f"{recipe.label}, seed {recipe.seed}", []
+        status.finished.append(tune(study, recipe, progress=reporter, on_step=status.curves.append).identity)
+
+
+def _precompute(request: dict[str, Any], reporter: _Reporter) -> None:
+    precompute(reading=Reading(**request.pop("reading")), progress=reporter, **request).raise_failures()
+
+
+def _interrupt_on_cancel(job: Job) -> None:
+    """As Ctrl+C would, which also stops a download, where no progress is reported."""
+    while not job.cancel_file.exists():
+        time.sleep(0.1)
+    _thread.interrupt_main()
+
+
+def work(job: Job) -> None:
+    request, reporter = job.request(), _Reporter(job)
+    status = reporter.status
+    with job.worker_lock():
+        job.report(status)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a server in the background passes on "ignore"
+        try:
+            threading.Thread(target=_interrupt_on_cancel, args=[job], daemon=True).start()
+            {"tune": _tune, "precompute": _precompute}[request.pop("task")](request, reporter)
+            status.state = "done"
+        except BaseException as error:
+            if job.cancel_file.exists():  # a library may have wrapped the interruption in its own error
+                status.state = "cancelled"
+            elif isinstance(error, ClipvizError | OSError):
+                status.state, status.error = "failed", explain(error)
+            else:
+                raise
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        job.report(status)
+
+
+if __name__ == "__main__":
+    work(Job(Path(sys.argv[1])))

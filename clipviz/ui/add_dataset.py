@@ -1,0 +1,213 @@
+"""The Datasets page's form: a source, a preview of it, and what it will cost."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import streamlit as st
+
+from clipviz.data.benchmarks import BENCHMARKS
+from clipviz.data.images import UnreadableImage, decode, read_image_file, thumbnail
+from clipviz.data.names import Names, read_names
+from clipviz.data.prompts import DEFAULT_TEMPLATE, check_prompts, fill
+from clipviz.data.source import Reading, Source
+from clipviz.data.sources import BENCHMARK, HUB, Origin, group_column, locate, read_source
+from clipviz.data.tables import distinct_lines
+from clipviz.encode import estimates
+from clipviz.encode.weights import PAPER_BACKBONES, parse_weights
+from clipviz.errors import ClipvizError
+from clipviz.jobs.datasets import start_precompute
+from clipviz.paths import benchmark_folder
+from clipviz.store import catalog
+from clipviz.ui import words
+from clipviz.ui.cards import Card, cards, data_url
+
+_LOCAL, _BENCHMARK, _HUB = "Folder or file", "Benchmark", "Hugging Face"
+_PICTURES_SHOWN = 8
+_IMAGENET_TEMPLATES = 80
+
+
+def add_form() -> None:
+    edition = st.session_state.setdefault("datasets_started", 0)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        kind = st.segmented_control("Source", [_LOCAL, _BENCHMARK, _HUB], default=_LOCAL, required=True)
+        text = _source_input(kind, edition)
+        with st.popover("Options", icon=":material/tune:"):
+            reading = _reading_options(kind, edition)
+    if not text:
+        st.caption(
+            "One folder of images for each class, with or without train, val and test above them; a zip or tar of "
+            "that; a table of paths and labels (CSV, TSV, xlsx, Parquet); or one of CoOp’s split files."
+            if kind == _LOCAL
+            else "It is downloaded in the background, once you start."
+        )
+        return
+    origin = locate(text)
+    entry = BENCHMARKS[origin.name] if origin.spec.startswith(BENCHMARK) else None
+    source = None if entry or origin.spec.startswith(HUB) else _read(origin, reading)
+
+    preview, (left, right) = st.container(), st.columns(2, gap="large")
+    with right:
+        own = list(entry.templates) if entry else [DEFAULT_TEMPLATE]
+        typed = st.text_area(
+            "Templates, one a line, with {} for the class name", "\n".join(own), placeholder="The CLIP paper’s 80"
+        )
+        templates = distinct_lines(typed)
+        check_prompts(templates)
+        images, classes = (
+            (entry.images, entry.classes) if entry else (len(source.samples), len(source.classes)) if source else (0, 0)
+        )
+        backbones = backbone_choice(PAPER_BACKBONES, images, classes * (len(templates) or _IMAGENET_TEMPLATES), "new")
+    with left:
+        if source:
+            _preview(source, (templates or own)[0], preview)
+        elif entry:
+            folder = Path(reading.images or benchmark_folder(), entry.folder).expanduser()
+            fetched = (
+                f"A download of {entry.gigabytes} GB goes to"
+                if entry.gigabytes
+                else f"It has no download. Put {entry.holds} in"
+            )
+            words.finding(f"{words.bold(entry.title)}: {images:,} images in {classes:,} classes.")
+            words.aside(words.plain(f"{'Its files are in' if folder.is_dir() else fetched} {folder}."))
+            words.aside(
+                words.plain(f"The first prompt is “{fill((templates or [DEFAULT_TEMPLATE])[0], entry.first_class)}”")
+            )
+        else:
+            words.aside("Its classes and size are known once it is downloaded.")
+    _start(origin, backbones, templates, reading)
+
+
+def backbone_choice(offered: Sequence[str], images: int, prompts: int, key: str) -> list[str]:
+    chosen = st.multiselect(
+        "Backbones",
+        offered,
+        offered if key == "new" else None,
+        key=f"{key}.backbones",
+        accept_new_options=True,
+        placeholder="Choose, or type MODEL:TAG",
+        help="Or type any of open_clip’s: MODEL:TAG, hf-hub:REPO, local-dir:FOLDER or MODEL:FILE.",
+        wrap=True,
+    )
+    known = [name for name in estimates.SIZES if name in chosen]
+    seconds = {name: estimates.precompute_seconds(name, images, prompts) for name in known}
+    rows = [
+        {
+            "Backbone": name,
+            "Parameters": f"{estimates.SIZES[name].parameters:.0f} M",
+            "Download": "Done" if estimates.is_downloaded(name) else f"{estimates.SIZES[name].megabytes:,.0f} MB",
+            "Estimated time": words.duration(seconds[name]) if images else "",
+        }
+        for name in known
+    ]
+    if rows:
+        st.dataframe(pd.DataFrame(rows), hide_index=True)
+    if len(known) > 1 and images:
+        st.caption(f"About {words.duration(sum(seconds.values()))} in all. You can browse once the first is done.")
+    return chosen
+
+
+def uploaded_names(key: str) -> Names | None:
+    file = st.file_uploader(
+        "Class names", ["csv", "tsv", "xlsx", "json", "txt"], key=key, help="A table with the columns label and name."
+    )
+    if file is None:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "names" + Path(file.name).suffix)
+        copy.write_bytes(file.getvalue())
+        return read_names(copy)
+
+
+def _source_input(kind: str, edition: int) -> str:
+    key = f"source.{kind}.{edition}"  # never in the URL: a link must not make the server read a path
+    if kind == _BENCHMARK:
+        chosen = st.selectbox("Benchmark", BENCHMARKS, None, lambda name: BENCHMARKS[name].title, key)
+        return BENCHMARK + chosen if chosen else ""
+    if kind == _HUB:
+        name = st.text_input("Dataset on the hub", placeholder="ORG/NAME or ORG/NAME:CONFIG", key=key).strip()
+        return HUB + name.removeprefix(HUB) if name else ""
+    # "Copy as path" adds quotes.
+    return st.text_input("Path on this machine", placeholder="~/photos", key=key).strip().strip("\"'")
+
+
+def _reading_options(kind: str, edition: int) -> Reading:
+    def optional(label: str, help: str) -> str | None:
+        return st.text_input(label, help=help, key=f"{label}.{kind}.{edition}").strip() or None
+
+    images = optional("Images folder", "Where a table’s paths start, or where a benchmark’s files are.")
+    if kind == _BENCHMARK:
+        return Reading(images)
+    with st.container(horizontal=True):
+        columns = [optional(f"{name} column", "If it has an unusual name.") for name in ("Path", "Label", "Split")]
+    group = optional("Group column", "Rows that share its value, such as one patient’s, stay on one side of the split.")
+    return Reading(
+        images and str(Path(images).expanduser()),
+        columns[0],
+        columns[1],
+        columns[2],
+        group,
+        uploaded_names(f"names.{edition}"),
+    )
+
+
+@st.cache_resource(max_entries=2, ttl=30, show_spinner="Reading the source…")
+def _read(origin: Origin, reading: Reading) -> Source:
+    source = read_source(origin, reading)
+    group_column(source, reading)
+    return source
+
+
+def _preview(source: Source, template: str, above: st.delta_generator.DeltaGenerator) -> None:
+    samples, count = source.samples, len(source.classes)
+    with above:
+        split = "with its own test split" if "split" in samples else "of which half will be drawn for testing"
+        words.finding(
+            f"{words.bold(words.count(len(samples), 'image'))} in {words.bold(words.count(count, 'class'))}, {split}."
+        )
+        items = []
+        for row in samples.drop_duplicates("class_id").head(_PICTURES_SHOWN).itertuples():
+            with suppress(UnreadableImage):
+                if isinstance(source.root, Path):
+                    picture = data_url(_picture(str(source.root / row.path)))
+                    items.append(Card(id=row.path, picture=picture, title=source.classes[row.class_id]))
+        if items:
+            cards(items, "preview", columns=_PICTURES_SHOWN)
+    counts = pd.crosstab(samples["class_id"], samples.get("split", "images")).reindex(range(count), fill_value=0)
+    table = pd.DataFrame({"Label": source.labels, "Prompt": [fill(template, name) for name in source.classes]})
+    st.dataframe(table.join(counts.rename(columns=str.capitalize)), hide_index=True)
+    for note in source.notes:
+        words.aside(words.plain(note))
+    if source.skipped:
+        with st.expander(f"{words.count(len(source.skipped), 'file')} will be skipped"):
+            st.dataframe(pd.DataFrame(source.skipped.items(), columns=["path", "reason"]), hide_index=True)
+
+
+@st.cache_data(max_entries=32, ttl=300, show_spinner=False)
+def _picture(file: str) -> bytes:
+    return thumbnail(decode(read_image_file(Path(file))))
+
+
+def _start(origin: Origin, backbones: list[str], templates: list[str], reading: Reading) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.text_input("Name", catalog.usable_name(origin.name), width=300).strip()
+        taken = catalog.writable(name).exists()
+        replacing = taken and st.checkbox("Start afresh, replacing the dataset of that name")
+        if st.button("Start", type="primary", icon=":material/play_arrow:", disabled=not backbones):
+            for backbone in backbones:
+                parse_weights(backbone)
+            try:
+                start_precompute(
+                    origin.spec,
+                    name,
+                    backbones=backbones,
+                    templates=templates,
+                    reading=reading,
+                    replace_existing=replacing,
+                )
+            except catalog.NameTaken as error:
+                raise ClipvizError(f"{error.fact} Choose another name, or tick the box to replace it.") from None
+            st.session_state["datasets_started"] += 1
+            st.rerun()

@@ -1,0 +1,86 @@
+"""One cached dataset on the Datasets page: open it, add to it, or delete it."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+
+from clipviz.analysis.study import Study
+from clipviz.data.source import Reading
+from clipviz.encode.targets import origin_of
+from clipviz.encode.weights import PAPER_BACKBONES
+from clipviz.errors import ClipvizError
+from clipviz.jobs.datasets import delete_dataset, precompute_job, start_precompute
+from clipviz.paths import demo_folder
+from clipviz.store.dataset import StoredDataset
+from clipviz.ui import controls, navigation, sidebar, view, words
+from clipviz.ui.add_dataset import backbone_choice, uploaded_names
+
+
+def open_button(name: str, key: str) -> None:
+    def choose() -> None:
+        sidebar.go_to_dataset(name)
+        st.switch_page(navigation.page_file("overview"))
+
+    st.button("Open", key, icon=":material/arrow_forward:", on_click=choose)
+
+
+def dataset_row(dataset: StoredDataset) -> None:
+    name, study = dataset.name, None
+    with st.container(border=True):
+        row = st.container(horizontal=True, vertical_alignment="center")
+        with row.container(width="stretch", gap="xxsmall"):
+            words.finding(words.bold(name))
+            try:
+                study = view.describe(dataset)
+                words.aside(words.plain(_summary(study)))
+            except ClipvizError as error:
+                words.notice(str(error), serious=True)
+        with row:
+            if study:
+                open_button(name, f"open.{name}")
+            if dataset.folder == demo_folder():
+                return
+            managing = study and st.toggle("Manage", st.query_params.get("manage") == name, f"manage.{name}")
+            delete_button(name)
+        if study and managing:
+            with words.explaining():
+                _manage(study)
+
+
+def delete_button(name: str, key: str = "delete") -> None:
+    def delete() -> None:
+        with words.toasting():
+            delete_dataset(name)
+
+    with st.popover("Delete", icon=":material/delete:", key=f"{key}-menu.{name}"):
+        st.caption("Its embeddings, runs and prompt sets go. Your images stay.")
+        st.button("Delete for good", f"{key}.{name}", on_click=delete)
+
+
+def _summary(study: Study) -> str:
+    source = "the demo" if study.dataset.folder == demo_folder() else study.manifest.source
+    counts = f"{words.count(len(study.labels), 'image')} in {words.count(len(study.classes), 'class')}"
+    return f"{counts} · {', '.join(study.backbones)} · {study.dataset.size() / 1e6:,.0f} MB · {source}"
+
+
+def _manage(study: Study) -> None:
+    name, manifest = study.name, study.manifest
+    if manifest.skipped:
+        with st.expander(f"Skipped: {words.count(len(manifest.skipped), 'file')}"):
+            st.dataframe(pd.DataFrame(manifest.skipped)[["path", "reason"]], hide_index=True)
+    origin, (left, right) = origin_of(study.dataset), st.columns(2, gap="large")
+    with left:
+        offered: Sequence[str] = [backbone for backbone in PAPER_BACKBONES if backbone not in study.backbones]
+        backbones = backbone_choice(
+            offered, len(study.labels), len(study.classes) * len(study.templates), f"more.{name}"
+        )
+    with right:
+        names = uploaded_names(f"names.{name}")
+        labels = pd.DataFrame({"label": manifest.labels or study.classes, "name": study.classes})
+        controls.csv_button(lambda: labels, f"{name}-names", "The current names, to edit")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if st.button("Update", f"update.{name}", type="primary", disabled=precompute_job(name).is_active()):
+            start_precompute(origin.spec, name, backbones=backbones, reading=Reading(names=names))
+            st.rerun()
+        st.caption("This also picks up added, edited and removed images. Only what is new is computed.")

@@ -1,0 +1,62 @@
+"""Add a dataset, watch it being embedded, and manage those that are cached."""
+
+import streamlit as st
+
+from clipviz.jobs.datasets import precompute_jobs
+from clipviz.jobs.job import Job, Status
+from clipviz.store import catalog
+from clipviz.ui import jobs, words
+from clipviz.ui.add_dataset import add_form
+from clipviz.ui.manage_dataset import dataset_row, delete_button, open_button
+
+
+def revisions() -> dict[str, int]:
+    return {name: dataset.revision() for name, dataset in catalog.datasets().items()}
+
+
+@st.fragment(run_every=2)
+def redraw_when_a_backbone_is_done(drawn: dict[str, int]) -> None:
+    if revisions() != drawn:
+        st.rerun()
+
+
+def ended(name: str, job: Job, status: Status) -> None:
+    endings = {"done": "is ready.", "cancelled": "was cancelled. Finished work is kept.", "failed": "stopped."}
+    with st.container(border=True, horizontal=True, vertical_alignment="center", key=f"ended-{name}"):
+        with st.container(width="stretch"):
+            words.notice(f"{name} {endings[status.state]} {status.error}", serious=status.state == "failed")
+        if name in datasets:
+            open_button(name, f"ready.{name}")
+        if status.state != "done":
+            st.button("Resume", f"resume.{name}", icon=":material/play_arrow:", on_click=job.resume)
+        if name not in datasets and catalog.writable(name).folder.exists():
+            delete_button(name, "discard")
+        else:
+            st.button("Dismiss", f"dismiss.{name}", type="tertiary", on_click=job.dismiss)
+
+
+datasets = catalog.datasets()
+statuses = {name: (job, status) for name, job in precompute_jobs().items() if (status := job.status())}
+running = [name for name, (_, status) in statuses.items() if status.active]
+
+words.title("Datasets")
+words.finding(
+    f"{words.bold(words.count(len(datasets), 'dataset'))} can be browsed"
+    + (f", and {words.bold(words.join(running))} is being embedded. You can close this tab." if running else ".")
+)
+with st.container():
+    for name, (job, status) in statuses.items():
+        if status.active:
+            jobs.progress(job, f"job-{name}", name)
+        else:
+            ended(name, job, status)
+    if running:
+        redraw_when_a_backbone_is_done(revisions())
+
+words.section("Add one")
+with st.container(), words.explaining():
+    add_form()
+
+words.section("Cached")
+for dataset in datasets.values():
+    dataset_row(dataset)
