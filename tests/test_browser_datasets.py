@@ -47,7 +47,7 @@ def test_a_folder_is_added_outlives_its_tab_and_is_deleted(served, tmp_path, tin
     page.goto(f"{url}/datasets?dataset=clipart")
     expect(page.get_by_text("my pets is ready.")).to_be_visible(timeout=90_000)
     settle(page)
-    page.get_by_role("button", name="Open").first.click()
+    page.locator(".st-key-ended-my-pets").get_by_role("button", name="Open").click()
     expect(page.locator(".finding").first).to_contain_text("tiny-vit is right on")
     page.get_by_role("link", name="Images").click()
     study = clipviz.open("my pets")

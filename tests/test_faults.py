@@ -241,3 +241,21 @@ def test_a_pickle_in_the_cache_is_never_loaded(make_study, cache, tmp_path):
     with pytest.raises(ClipvizError, match="damaged"):
         clipviz.open("synthetic").image_features("one")
     assert not (tmp_path / "ran").exists()
+
+
+def test_images_that_were_away_return_to_their_split(tiny_backbones, tmp_path):
+    precompute(save_class_folders(tmp_path / "grown", each=3), backbones=tiny_backbones[:1])
+    precompute(grown := save_class_folders(tmp_path / "grown", each=12))
+    before = clipviz.open("grown").samples
+    (grown / "cat").rename(tmp_path / "away")
+    precompute(grown)
+    (tmp_path / "away").rename(grown / "cat")
+    precompute(grown)
+    assert clipviz.open("grown").samples.equals(before)
+
+
+def test_a_split_with_no_test_image_is_explained(tmp_path, tiny_backbones, cli):
+    options = ["--backbone", tiny_backbones[0], "--test-fraction", 0.2]
+    assert "Raise --test-fraction" in cli(
+        "precompute", save_class_folders(tmp_path / "few", each=1), *options, fails=True
+    )

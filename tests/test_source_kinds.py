@@ -154,6 +154,7 @@ def test_a_table_as_people_save_it(photos, table, tmp_path):
         ("path,label\ntest/NA/0.png,x\ntest/NA/0.png,y", "line 3: .* another label"),
         ("path,label\ntest/NA/0.png,x,y", "3 cells"),
         ("path,label\nnowhere.png,x", "--images"),
+        ('path,label,note\ntest/NA/0.png,x,"big\ntest/NA/1.png,y,small', "line 2: .* quotation mark"),
         ("path,label\n", "no labelled images"),
     ],
 )
@@ -217,7 +218,7 @@ def test_unlabelled_hub_test_images_give_way_to_validation(tmp_path):
     [
         ("names.csv", "Code;Name\n10;ten\n2;two\n1;one"),
         ("names.json", '{"10": "ten", "02": "two", "01": "one"}'),
-        ("names.txt", "10 ten\n01 one\n02 two"),
+        ("names.txt", "10: ten\n2 two\n01. one"),
     ],
 )
 def test_names_are_joined_by_label(tmp_path, name, text):
@@ -236,3 +237,20 @@ def test_names_that_could_be_off_by_one_are_refused(tmp_path):
 
 def test_a_mistyped_source_lists_the_kinds(cli):
     assert "hf:ORG/NAME, or a benchmark: pets" in cli("precompute", "no/such-folder", fails=True)
+
+
+def test_ids_without_extensions_and_a_split_under_any_name(photos):
+    (photos / "kaggle.csv").write_text("id,label,usage\ntrain/NA/0,1.0,Training\nid,label,usage\ntest/NA/0,1,Test")
+    assert listed(read(photos / "kaggle.csv")) == [("test/NA/0.png", "1", "test"), ("train/NA/0.png", "1", "train")]
+
+
+def test_a_parquet_files_name_decides_its_split(tmp_path):
+    for name in ("train-00000-of-00001", "test-00000-of-00001", "test_blur-00000-of-00001"):
+        pq.write_table(
+            pa.table({"image": [b""], "label": ["a"], "split": ["train"], "fold": ["A"]}), tmp_path / f"{name}.parquet"
+        )
+    save_image(tmp_path / "assets/banner.png", 0)
+    source = read(tmp_path)
+    assert source.samples["split"].tolist() == ["test", "train"] and "test_blur" in source.notes[-1]
+    with pytest.raises(ClipvizError, match="fold is 'A'"):
+        read(tmp_path, split_column="fold")

@@ -117,3 +117,32 @@ def test_groups_are_still_shared_out_by_class():
     samples = samples_of([200, 200]).assign(video=[f"video {row // 10}" for row in range(400)])
     samples["split"] = draw_split(samples, test_fraction=0.5, seed=0, earlier={}, group_column="video")
     assert samples[samples["split"] == "test"]["class_id"].value_counts().tolist() == [100, 100]
+
+
+@pytest.mark.parametrize(
+    ("training", "testing"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("data/train/{}", "data/eval/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_layouts_that_public_datasets_use(tmp_path, training, testing):
+    expected = {
+        f"{folder.format(name)}/1.png": (name, split)
+        for folder, split in [(training, "train"), (testing, "test")]
+        for name in ("cat", "dog")
+    }
+    assert labelled(read(tmp_path, "preview.png", *expected)) == expected
+
+
+def test_a_test_folder_with_no_labels_is_not_a_class(tmp_path):
+    source = read(tmp_path, "train/a/1.png", "train/b/1.png", "val/a/2.png", "test/unknown/1.png")
+    assert (source.classes, source.samples["split"].tolist()) == (["a", "b"], ["train", "train", "test"])
+
+
+def test_split_folders_without_classes_point_to_the_table(tmp_path):
+    (tmp_path / "labels.csv").touch()
+    with pytest.raises(ClipvizError, match=r"labels\.csv holds the labels"):
+        read(tmp_path, "train/1.png", "test/1.png")

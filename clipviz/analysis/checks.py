@@ -49,7 +49,7 @@ def all_checks(study: Study) -> list[Check]:
 def quick_checks(study: Study) -> list[Check]:
     """The serious ones first."""
     best = max((study.predictions(name) for name in study.backbones), key=lambda member: member.accuracy)
-    found = [*_names(study, best), *_coverage(study), *_copies(study), *_unfinished(study)]
+    found = [*_names(study, best), *_coverage(study), *_copies(study), *_darkness(study), *_unfinished(study)]
     return sorted(found, key=lambda check: not check.serious)
 
 
@@ -139,6 +139,13 @@ def _copies(study: Study) -> Iterator[Check]:
         yield Check(
             "test-repeats", text, len(rows) > 0.05 * len(study.test_rows), np.column_stack([tested[keys[rows]], rows])
         )
+
+
+def _darkness(study: Study) -> Iterator[Check]:
+    brightest = study.dataset.sketches(study.keys[:: 1 + len(study.keys) // 100]).max(axis=1)
+    if brightest.any() and np.median(brightest) < 20:
+        text = "Most pictures are nearly black. If they hold 10 or 12 bits in a 16-bit file, rescale them to its range."
+        yield Check("dark-pictures", text, True)
 
 
 def _unfinished(study: Study) -> Iterator[Check]:

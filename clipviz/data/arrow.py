@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from clipviz.data import limits
 from clipviz.data.images import content_key, files_key
-from clipviz.data.listings import LABEL_HEADERS, SPLIT_HEADERS
+from clipviz.data.listings import LABEL_HEADERS
 from clipviz.data.source import Packed, Reading, Source, labelled, numbered
 from clipviz.data.splits import split_named
 from clipviz.data.tables import arrow_as_text, find_column, name_columns
@@ -35,13 +35,13 @@ def holds_images(file: Path) -> bool:
 
 
 def read_parquet_files(root: Path, paths: Sequence[str], reading: Reading) -> Source:
-    """A file's split is the word train, validation or test in its path."""
+    """A file's split is the word train, validation or test that ends its name or its folder's."""
     sets = sorted({"/".join(part for part in path.split("/")[:-1] if not split_named(part)) for path in paths})
     if len(sets) > 1:
         raise ClipvizError(f"{root} holds several sets of Parquet files ({', '.join(sets)}). Give one set's folder.")
 
     def part(path: str) -> _Part:
-        file, splits = _open(root / path), filter(None, map(split_named, re.split(r"[\W_\d]+", path)))
+        file, split = _open(root / path), next(filter(None, map(_split_of, path.split("/"))), None)
 
         def batches(column: str) -> Iterator[Any]:
             unpacked = 0  # Parquet stores a repeated value once, so its declared sizes do not show this
@@ -50,11 +50,15 @@ def read_parquet_files(root: Path, paths: Sequence[str], reading: Reading) -> So
                 limits.check_expansion(unpacked, size, root / path)
                 yield batch[column]
 
-        return _Part(path.removesuffix(".parquet"), next(splits, None), file.schema_arrow, file.read, batches)
+        return _Part(path.removesuffix(".parquet"), split, file.schema_arrow, file.read, batches)
 
     files = [root / path for path in paths]
     size = sum(file.stat().st_size for file in files)
-    groups = [meta.row_group(index) for meta in map(pq.read_metadata, files) for index in range(meta.num_row_groups)]
+    groups = [
+        meta.row_group(index)
+        for meta in (_open(file).metadata for file in files)
+        for index in range(meta.num_row_groups)
+    ]
     limits.check_expansion(sum(group.total_byte_size for group in groups), size, root)
     return _read(list(map(part, paths)), partial(files_key, files), size, reading, str(root))
 
@@ -85,7 +89,8 @@ def read_hub_dataset(name: str, reading: Reading) -> Source:
 
 
 def _read(parts: list[_Part], stamp: Callable[[], str], size: int, reading: Reading, origin: str) -> Source:
-    left_out = [part.name for part in parts if not part.split and any(other.split for other in parts)]
+    by_part = not reading.split_column and any(part.split for part in parts)
+    left_out = [part.name for part in parts if by_part and not part.split]
     parts = [part for part in parts if part.name not in left_out]
     schema = parts[0].schema
     image = find_column(_image_columns(schema), [reading.path_column] if reading.path_column else schema.names)
@@ -98,13 +103,17 @@ def _read(parts: list[_Part], stamp: Callable[[], str], size: int, reading: Read
     names = _class_names(schema, label)
     if any(image not in part.schema.names or _class_names(part.schema, label) != names for part in parts):
         raise ClipvizError(f"The parts of {origin} differ in their columns or their classes.")
-    columns = {"path": [], "label": [label], "split": [reading.split_column] if reading.split_column else SPLIT_HEADERS}
+    by_column = [reading.split_column] if reading.split_column else [] if parts[0].split else ["split"]
+    columns = {"path": [], "label": [label], "split": by_column}
 
     def rows_of(part: _Part) -> pd.DataFrame:
         plain = [name for name in part.schema.names if name not in _image_columns(part.schema)]
         rows = name_columns(arrow_as_text(part.read(plain)), columns)
         if "label" not in rows:
             raise ClipvizError(f"{origin}: the column {label} must hold one label an image.")
+        if "split" in rows and (unknown := [value for value in set(rows["split"]) if not split_named(value)]):
+            header = rows.attrs["headers"]["split"]
+            raise ClipvizError(f"{origin}: {header} is {min(unknown)!r}, but it must be train, val or test.")
         rows["split"] = rows["split"].map(split_named) if "split" in rows else part.split
         rows.insert(0, "path", [_path(part, row) for row in range(len(rows))])
         return rows
@@ -118,8 +127,6 @@ def _read(parts: list[_Part], stamp: Callable[[], str], size: int, reading: Read
     rows = pd.concat(map(rows_of, parts), ignore_index=True)
     limits.check_file_count(len(rows), origin)
     reasons = pd.Series("no label", rows.index).where(rows["label"].isin(["", "-1"] if names else [""]))
-    if rows["split"].notna().any():
-        reasons = reasons.mask(rows["split"].isna(), "not in train, val or test")
     skipped = dict(zip(rows["path"][reasons.notna()], reasons.dropna(), strict=True))
     rows, packed = rows[reasons.isna()].fillna(""), Packed(stamp, files, size)
     if rows.empty:
@@ -131,6 +138,12 @@ def _read(parts: list[_Part], stamp: Callable[[], str], size: int, reading: Read
     if left_out:
         source.notes.append(f"Left out, as neither train, val nor test: {', '.join(left_out)}.")
     return source
+
+
+def _split_of(name: str) -> str | None:
+    """Of `test-00000-of-00002.parquet` or `mnist_test.parquet`, but not of `test_blur.parquet`."""
+    words = re.findall(r"[^\W_\d]+", re.sub(r"(-\d+-of-\d+.*)?\.parquet$", "", name))
+    return split_named(words[-1]) if words else None
 
 
 def _path(part: _Part, row: int) -> str:

@@ -36,7 +36,7 @@ Listing = tuple[pd.DataFrame, list[str]]  # path, class_id and split; labels by 
 def read_benchmark(key: str, reading: Reading) -> Source:
     entry = BENCHMARKS[key]
     given = Path(reading.images) if reading.images else benchmark_folder()
-    folder = given if given.name == entry.folder and not (given / entry.folder).is_dir() else given / entry.folder
+    folder = given if given.name == entry.folder and given.is_dir() else given / entry.folder
     by_hand = f"Put {entry.holds} in {folder}, or name the folder that holds {entry.folder} with --images."
     if not folder.is_dir():
         if entry.gigabytes is None:
@@ -52,7 +52,9 @@ def read_benchmark(key: str, reading: Reading) -> Source:
     source = numbered(folder, rows, labels, {})
     if entry.splits and entry.coop:
         try:
-            rows["coop_split"] = rows["path"].map(_from_coop(entry, folder)[0].set_index("path")["split"])
+            source.samples["coop_split"] = source.samples["path"].map(
+                _from_coop(entry, folder)[0].set_index("path")["split"]
+            )
         except ClipvizError as error:
             source.notes.append(f"CoOp's split, which the DOR poster uses, is not offered. {error}")
     names = entry.renamed or dict(zip(ImageNetInfo().label_names(), open_clip.IMAGENET_CLASSNAMES, strict=True))

@@ -11,10 +11,11 @@ import pandas as pd
 from clipviz.data import limits
 from clipviz.data.images import is_image_name
 from clipviz.data.source import Packed, Source, labelled
-from clipviz.data.splits import split_named
+from clipviz.data.splits import split_named, split_within
 from clipviz.errors import ClipvizError
 
 _CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir"}
+_MOST_BESIDE_SPLITS = 5  # folders
 
 
 def read_class_folders(root: Path) -> Source:
@@ -46,9 +47,7 @@ def label_by_folder(root: Path | Packed, paths: Iterable[str], origin: Path) -> 
             skipped[path] = "an empty folder" if path.endswith("/") else "not an image file type"
         else:
             images[path] = unicodedata.normalize("NFC", path).split("/")
-    # A folder that only wraps the rest, as in most archives, is not the one class.
-    while any(len(parts) > 2 for parts in images.values()) and len({parts[0] for parts in images.values()}) == 1:
-        images = {path: parts[1:] for path, parts in images.items()}
+    images = _unwrapped(images)
     splits = _split_folders([parts for parts in images.values() if len(parts) > 1])
     depth, found = 2 if splits else 1, []
     for path, parts in images.items():
@@ -58,7 +57,7 @@ def label_by_folder(root: Path | Packed, paths: Iterable[str], origin: Path) -> 
             skipped[path] = "not under train, val or test"
         else:
             found.append((path, parts[depth - 1], splits.get(parts[0])))
-    if not found:
+    if all(split_named(label) for _, label, _ in found):
         tables = [path for path in skipped if path.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet"))]
         raise ClipvizError(
             f"{origin} has no images in class folders. Arrange them as CLASS/IMAGE, or as train/CLASS/IMAGE and "
@@ -67,10 +66,23 @@ def label_by_folder(root: Path | Packed, paths: Iterable[str], origin: Path) -> 
     return labelled(root, pd.DataFrame(found, columns=["path", "label", "split"]), skipped)
 
 
+def _unwrapped(images: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Each path's folders as [SPLIT,] CLASS, less those that only wrap the rest, as in most archives."""
+    while True:
+        filed = [parts for parts in images.values() if len(parts) > 1]
+        if len({parts[0] for parts in filed}) != 1 or all(len(parts) == 2 for parts in filed):
+            break
+        images = {path: parts[1:] or parts for path, parts in images.items()}
+    if all(len(p) > 2 and split_named(p[1]) and not split_within(p[0]) for p in filed):  # CLASS/SPLIT
+        return {path: [*parts[1::-1], *parts[2:]] for path, parts in images.items()}
+    return {path: p[1:] if len(p) > 2 and p[0] == p[1] and split_within(p[0]) else p for path, p in images.items()}
+
+
 def _split_folders(images: list[list[str]]) -> dict[str, str]:
     """Folder name -> split, or nothing where `train` is a class like `car`."""
     folders = {parts[0] for parts in images}
-    splits = {folder: split for folder in folders if (split := split_named(folder))}
+    named = split_within if len(folders) <= _MOST_BESIDE_SPLITS else split_named  # or `test_tube` would be one
+    splits = {folder: split for folder in folders if (split := named(folder))}
     with_classes = len({parts[0] for parts in images if len(parts) > 2} & splits.keys())
     return splits if with_classes >= (1 if len(splits) == len(folders) or len(splits) > 1 else 2) else {}
 

@@ -8,15 +8,29 @@ from pathlib import Path
 import pandas as pd
 
 from clipviz.data import limits
+from clipviz.data.images import is_image_name
 from clipviz.data.source import Reading, Source, labelled, numbered
 from clipviz.data.splits import split_named
 from clipviz.data.tables import NoHeader, read_json, read_table, refuse_cells
 from clipviz.errors import ClipvizError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-PATH_HEADERS = ("path", "file path", "image path", "file name", "file", "image", "image name", "img")
+PATH_HEADERS = (
+    "path",
+    "file path",
+    "image path",
+    "file name",
+    "file",
+    "image",
+    "image name",
+    "img",
+    "filepaths",
+    "image id",
+    "id",
+)
 LABEL_HEADERS = ("label", "class name", "class", "labels", "category", "fine label", "target")
 SPLIT_HEADERS = ("split", "set", "subset", "partition", "data set")
+_USUAL_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".tif", ".JPG", ".JPEG")
 _PATHS_TRIED = 50
 
 
@@ -36,6 +50,10 @@ def read_listing(file: Path, reading: Reading) -> Source:
     if table.empty:
         raise ClipvizError(f"{file} lists no labelled images.")
     refuse_cells(file, table, table["path"] == "", "path", "it must name a file")
+    table["label"] = table["label"].str.replace(r"^(\d+)\.0$", r"\1", regex=True)  # a column with blanks, via floats
+    if "split" not in table:
+        found = [name for name in table.columns.drop(["path", "label"]) if all(map(split_named, set(table[name])))]
+        table = table.rename(columns=dict.fromkeys(found[:1], "split"))
     if "split" in table:
         splits = table["split"].map(split_named)
         refuse_cells(file, table, splits.isna(), "split", "it must be train, val or test")
@@ -47,6 +65,8 @@ def read_listing(file: Path, reading: Reading) -> Source:
     table["path"] = [_as_on_disk(root, path) for path in table["path"]]
     source = labelled(root, table[["path", *table.columns.drop("path")]], skipped)
     source.notes.insert(0, f"Labels come from the column {table.attrs['headers']['label']}.")
+    if "split" not in table:
+        source.notes.append("No column says train, val or test, so the split is drawn.")
     return source
 
 
@@ -88,10 +108,11 @@ def _image_root(file: Path, paths: Sequence[str], reading: Reading) -> Path:
 
 
 def _as_on_disk(root: Path, path: str) -> str:
-    """macOS stores an accent apart from its letter, and a keyboard types them as one."""
-    if path.isascii():
+    """macOS stores an accent apart from its letter, and many tables leave out the extension."""
+    if path.isascii() and is_image_name(path):
         return path
-    spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    forms = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    spellings = [form + suffix for suffix in _USUAL_SUFFIXES for form in forms]
     return next((spelling for spelling in spellings if _is_file(root, spelling)), path)
 
 

@@ -74,8 +74,10 @@ def merge_spellings(source: Source) -> Source:
 
 
 def _by_label(lines: list[str], labels: list[str]) -> dict[str, str]:
-    pairs = {cells[0]: cells[1] for line in lines if len(cells := re.split(r"[\s,;]+", line, maxsplit=1)) == 2}
-    if set(labels) <= pairs.keys():
+    pairs = {
+        _bare(cells[0]): cells[1] for line in lines if len(cells := re.split(r"\.?[\s,;:]+", line, maxsplit=1)) == 2
+    }
+    if set(map(_bare, labels)) <= pairs.keys() or (len(pairs) == len(lines) and all(map(str.isdecimal, pairs))):
         return pairs
     for start in (0, 1):
         if set(map(_bare, labels)) == set(map(str, range(start, start + len(lines)))):

@@ -1,7 +1,7 @@
 """What every kind of source is read into."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -45,6 +45,11 @@ class Source:
 
 def labelled(root: Path | Packed, rows: pd.DataFrame, skipped: dict[str, str]) -> Source:
     """From rows with a `label`. Classes are sorted, by value if all are whole numbers."""
+    if "split" in rows:
+        testing = rows["split"] == "test"
+        tested, trained = set(rows["label"][testing]), set(rows["label"][~testing])
+        if len(tested) == 1 and len(trained) > 1 and tested.isdisjoint(trained):  # such as "unknown" or -1
+            skipped, rows = skipped | dict.fromkeys(rows["path"][testing], "a test image with no label"), rows[~testing]
     labels = sorted(set(rows["label"]))
     if all(label.isdecimal() and len(label) < 20 for label in labels):
         labels.sort(key=int)
@@ -61,12 +66,11 @@ def numbered(root: Path | Packed, rows: pd.DataFrame, labels: Sequence[str], ski
 
 
 def _with_test_split(source: Source) -> Source:
-    samples = source.samples
-    samples.reset_index(drop=True, inplace=True)
+    samples = source.samples.reset_index(drop=True)
     given = set(samples.get("split", ()))
     if "test" not in given and "val" in given:
         samples["split"] = samples["split"].replace("val", "test")
         source.notes.append("The source has no labelled test images, so its validation images are the test split.")
     elif "test" not in given and "split" in samples:
         del samples["split"]
-    return source
+    return replace(source, samples=samples)

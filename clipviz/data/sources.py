@@ -8,7 +8,7 @@ import pandas as pd
 from clipviz.data import archives, listings
 from clipviz.data.benchmarks import BENCHMARKS, benchmark_named
 from clipviz.data.folders import label_by_folder, list_files
-from clipviz.data.images import content_key, is_image_name
+from clipviz.data.images import content_key
 from clipviz.data.names import merge_spellings, with_names
 from clipviz.data.prompts import check_prompts
 from clipviz.data.source import Reading, Source
@@ -76,11 +76,7 @@ def _read(spec: str, reading: Reading) -> Source:
     if path.is_dir():
         files = list_files(path)
         tables = [file for file in files if file.endswith(".parquet")]
-        if (
-            tables
-            and not any(is_image_name(file) and "/" in file for file in files)
-            and arrow.holds_images(path / tables[0])
-        ):
+        if tables and arrow.holds_images(path / tables[0]):
             return arrow.read_parquet_files(path, tables, reading)
     elif path.suffix.lower() == ".parquet" and arrow.holds_images(path):
         return arrow.read_parquet_files(path.parent, [path.name], reading)
@@ -93,12 +89,14 @@ def _read(spec: str, reading: Reading) -> Source:
         from clipviz.data.benchmark_files import read_benchmark
 
         return read_benchmark(spec.removeprefix(BENCHMARK), reading)
+    if path.suffix.lower() == ".json" and not path.is_dir():
+        return listings.read_coop_split(path, reading)
+    if reading.images:
+        raise ClipvizError(f"--images is for tables and benchmarks. {spec} holds its own images.")
     if path.is_dir():
         return label_by_folder(path, files, path)
     if spec.lower().endswith(archives.SUFFIXES):
         return archives.read_archive(path)
-    if path.suffix.lower() == ".json":
-        return listings.read_coop_split(path, reading)
     kinds = ", ".join([*archives.SUFFIXES, *listings.TABLE_SUFFIXES, ".json"])
     raise ClipvizError(f"{path} is not a folder, or a file that ends in {kinds}.")
 

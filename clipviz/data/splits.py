@@ -1,5 +1,6 @@
 """Split names, and the seeded split for sources that bring none."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
@@ -10,7 +11,7 @@ from clipviz.data.images import content_key
 DEFAULT_TEST_FRACTION = 0.5
 _SPELLINGS = {
     "train": ("train", "training", "trainval"),
-    "val": ("val", "valid", "validation", "dev"),
+    "val": ("val", "valid", "validation", "dev", "eval"),
     "test": ("test", "testing"),
 }
 
@@ -18,6 +19,12 @@ _SPELLINGS = {
 def split_named(text: str) -> str | None:
     """`train`, `val` or `test` for any usual spelling of one."""
     return next((split for split, spellings in _SPELLINGS.items() if str(text).strip().lower() in spellings), None)
+
+
+def split_within(name: str) -> str | None:
+    """For a name such as `training_set` or `test1`, that holds one split's word among others."""
+    found = set(filter(None, map(split_named, re.split(r"[\W_\d]+", name))))
+    return found.pop() if len(found) == 1 else None
 
 
 def units(samples: pd.DataFrame, group_column: str = "") -> list[str]:

@@ -29,6 +29,10 @@ class NoHeader(ClipvizError):
     pass
 
 
+class _BadQuote(ClipvizError):
+    pass
+
+
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > limits.MAX_FILE_BYTES:
@@ -56,10 +60,13 @@ def read_table(path: Path, required: Columns, optional: Columns | None = None) -
     first = None
     for rows in _readings(path):
         rows = (row for row in rows if any(cell.strip() for cell in row[1]))
-        for _, row in islice(rows, _HEADER_WITHIN):
+        for _, row in _until_unreadable(islice(rows, _HEADER_WITHIN)):
             header, first = [cell.strip() for cell in row], first or row
             if all(find_column(header, spellings) for spellings in required.values()):
-                return name_columns(_table(path, header, dict(rows)), {**required, **(optional or {})})
+                return name_columns(
+                    _table(path, header, {line: cells for line, cells in rows if cells != row}),
+                    {**required, **(optional or {})},
+                )
     wanted = ", ".join(spellings[0] for spellings in required.values())
     found = f" Its first line is: {','.join(first)[:200]}" if first else " It is empty."
     raise NoHeader(f"{path} needs a header line with the columns {wanted}.{found}")
@@ -73,7 +80,10 @@ def find_column(header: Sequence[str], spellings: Sequence[str]) -> str | None:
 
 def name_columns(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """Any other column that has one of these names, or one that the cache uses, gets `source_` before it."""
-    chosen = {found: name for name, spellings in columns.items() if (found := find_column(list(table), spellings))}
+    chosen: dict[str, str] = {}
+    for name, spellings in columns.items():
+        if (found := find_column(list(table), spellings)) and chosen.setdefault(found, name) != name:
+            raise ClipvizError(f"The column {found} cannot be both the {chosen[found]} and the {name}.")
     clashing = {name: f"source_{name}" for name in {*columns, "key", "class_id", "split"} if name not in chosen}
     renamed = table.rename(columns=clashing | chosen)
     renamed.attrs["headers"] = {name: found for found, name in chosen.items()}
@@ -115,6 +125,12 @@ def _readings(path: Path) -> Iterator[Rows]:
         yield from (_csv_rows(path, text, delimiter) for delimiter in ",;\t|")
 
 
+def _until_unreadable(rows: Rows) -> Rows:
+    """Before the header is found, a misplaced quote means only that the delimiter is another."""
+    with suppress(_BadQuote):
+        yield from rows
+
+
 def _sheets(path: Path) -> list[pd.DataFrame]:
     try:
         with zipfile.ZipFile(path) as parts:
@@ -125,12 +141,15 @@ def _sheets(path: Path) -> list[pd.DataFrame]:
 
 
 def _csv_rows(path: Path, text: str, delimiter: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            yield reader.line_num, row
-    except csv.Error as error:
-        raise ClipvizError(f"{path}, line {reader.line_num}: {error}.") from None
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        start = reader.line_num + 1
+        try:
+            yield start, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            raise _BadQuote(f"{path}, line {start}: {error}. Is a quotation mark left open?") from None
 
 
 def _guard(text: pd.Series) -> pd.Series:

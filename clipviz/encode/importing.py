@@ -68,7 +68,8 @@ def _store(
     dataset: StoredDataset, content: EmbeddingsFolder, backbone: BackboneEmbeddings, keys: list[str], progress: Progress
 ) -> str:
     identity = hashlib.sha256(f"{backbone.name}:{backbone.weights}:{backbone.logit_scale}".encode())
-    identity.update(b"" if backbone.texts is None else backbone.texts.tobytes())
+    if backbone.texts is not None:  # with the prompts, as a corrected classes.txt gives these vectors other keys
+        identity.update(repr([content.classes, content.templates]).encode() + backbone.texts.tobytes())
     stored = dataset.backbone_for(identity.hexdigest(), IMPORTED)
     model = backbone.weights or backbone.name
     family = "ResNet" if model.startswith("RN") else "ViT" if "ViT" in model else ""

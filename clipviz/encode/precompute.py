@@ -47,8 +47,8 @@ def precompute(
     origin, dataset, reading = resolve(source, name, reading or Reading(), replace_existing)
     progress(f"Reading {origin.spec}", 0, 0)
     found = read_source(origin, reading)
-    if "split" in found.samples and test_fraction is not None:
-        raise ClipvizError(f"{origin.spec} has its own test split, so --test-fraction does not apply.")
+    if "split" in found.samples and (test_fraction, seed) != (None, None):
+        raise ClipvizError(f"{origin.spec} has its own test split, so --test-fraction and --seed do not apply.")
     grouped_by = group_column(found, reading)
 
     with dataset.writing():
@@ -79,7 +79,7 @@ def precompute(
             notes=found.notes,
         )
         draw_of = attrgetter("test_fraction", "seed", "group_column")
-        placed = _placed(earlier_samples, samples) if draw_of(manifest) == draw_of(earlier) else {}
+        placed = earlier.departed | _placed(earlier_samples, samples) if draw_of(manifest) == draw_of(earlier) else {}
         files = {key: root / path for path, key in zip(samples["path"], samples["key"], strict=True)}
         with open_pixels(files, dataset.thumbnails, dataset.folder) as pixels:
             pixels.unreadable.update({e["key"]: e["reason"] for e in earlier.skipped if e.get("key") in files})
@@ -217,7 +217,11 @@ class _Run:
                 earlier=self.placed,
                 group_column=manifest.group_column,
             )
-            samples = samples.assign(split=split)
+            samples, present = samples.assign(split=split), set(samples["key"])
+            manifest.departed = {key: side for key, side in self.placed.items() if key not in present}
+        if not (samples["split"] == "test").any():
+            cause = "Raise --test-fraction, or add images or groups" if manifest.test_fraction else "None could be read"
+            raise ClipvizError(f"There would be no test images to score. {cause}.")
         first = ["path", "class_id", "split", "key"]
         self.dataset.publish(manifest, samples[[*first, *samples.columns.drop(first)]])
         outcome.images, outcome.skipped = len(samples), manifest.skipped

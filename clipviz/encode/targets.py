@@ -28,6 +28,8 @@ def resolve(
         if earlier.imported or not (earlier.source == origin.spec or is_gone(earlier.source)):
             raise catalog.NameTaken(dataset.name, earlier)
         remembered = earlier.reading | ({} if earlier.source == origin.spec else {"images": None})
+    if reading.label_column not in (None, remembered.get("label_column")):
+        remembered = remembered | {"names": None}  # they named other labels
     return origin, dataset, Reading(**remembered | given(reading))
 
 

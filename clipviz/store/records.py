@@ -41,6 +41,7 @@ class Manifest:
     precision: str = "auto"
     test_fraction: float | None = None  # None when the source brought its own split
     seed: int = 0
+    departed: dict[str, str] = field(default_factory=dict)  # key -> the drawn split that an absent image returns to
     skipped: list[dict[str, str]] = field(default_factory=list)  # path, reason, and key if it was read
     failed: dict[str, str] = field(default_factory=dict)  # backbone -> why the last run could not finish it
     notes: list[str] = field(default_factory=list)

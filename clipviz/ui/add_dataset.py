@@ -82,7 +82,7 @@ def add_form() -> None:
 
 def backbone_choice(offered: Sequence[str], images: int, prompts: int, key: str) -> list[str]:
     chosen = st.multiselect(
-        "Backbones",
+        "Backbones" if key == "new" else "Backbones to add",
         offered,
         offered if key == "new" else None,
         key=f"{key}.backbones",
