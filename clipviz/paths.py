@@ -18,12 +18,17 @@ def demo_folder() -> Path:
     return app_folder() / "cache" / "clipart"
 
 
+def bundle_file() -> Path:
+    """Exists in a folder that `export --app` wrote, and makes it public."""
+    return app_folder() / "public.json"
+
+
 def benchmark_folder() -> Path:
     return cache_folder() / ".benchmarks"
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("CLIPVIZ_CACHE"):
+    if (chosen := os.environ.get("CLIPVIZ_CACHE")) and not bundle_file().exists():
         return Path(chosen).expanduser().resolve()
     in_checkout = app_folder() == _PACKAGE.parent
     return app_folder() / "cache" if in_checkout else platformdirs.user_cache_path("clipviz")

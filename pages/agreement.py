@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from clipviz.figures import findings, prose
 from clipviz.figures.grids import percent_grid
 from clipviz.figures.upset import MAX_BARS, upset
 from clipviz.ui import controls, view, words
@@ -24,7 +25,7 @@ def print_version(by_size: bool, file_format: str) -> bytes:
 
 
 def are(some: Sequence[str], verdict: str) -> str:
-    return f"{words.join([words.bold(name) for name in some])} {'is' if len(some) == 1 else 'are'} {verdict}"
+    return f"{prose.join([prose.bold(name) for name in some])} {'is' if len(some) == 1 else 'are'} {verdict}"
 
 
 words.title("Agreement")
@@ -32,12 +33,7 @@ if len(names) == 1:
     words.finding("Agreement needs two backbones or more.")
     st.caption("Choose them in the sidebar, or add one on the Datasets page.")
     st.stop()
-all_right, none_right = agreement.where(right=names).mean(), agreement.where(wrong=names).mean()
-words.finding(
-    f"On {words.bold(f'{1 - all_right - none_right:.1%}')} of the test images, some backbones are right and others "
-    f"wrong; all {len(names)} are right on {words.bold(f'{all_right:.1%}')}, "
-    f"and none on {words.bold(f'{none_right:.1%}')}."
-)
+words.finding(findings.disagreement(agreement))
 
 plot = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):

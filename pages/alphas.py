@@ -5,14 +5,13 @@ import streamlit as st
 
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.layout import MAX_POINTS, inside, map_positions, neighbour_map
-from clipviz.ensemble.alphas import breakdown, by_who_was_right, image_alphas, normalised
+from clipviz.ensemble.alphas import breakdown, by_who_was_right, image_alphas, normalised, unusual_classes
 from clipviz.figures import alphas as figures
+from clipviz.figures import findings, prose
 from clipviz.figures.style import ACCENT
 from clipviz.ui import controls, view, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.recipe import recipe_controls
-
-CLASSES_SHOWN = 24
 
 shown = view.current()
 study, names = shown.study, shown.backbones
@@ -29,13 +28,8 @@ with words.explaining_misfits(), st.spinner("Fitting…"):
 members = shown.trainer.members(recipe)
 weights = image_alphas(model, study)
 relative, dominant = normalised(weights), weights.idxmax(axis=1).to_numpy()
-shares = weights.idxmax(axis=1).value_counts(normalize=True)
 with headline:
-    words.finding(
-        f"NNC gives {words.bold(shares.index[0])} the largest weight on {words.bold(f'{shares.iloc[0]:.0%}')} of the "
-        "test images"
-        + (f", and {words.bold(shares.index[1])} on {words.bold(f'{shares.iloc[1]:.0%}')}." if len(shares) > 1 else ".")
-    )
+    words.finding(findings.alphas(weights))
 
 
 @st.cache_data(max_entries=8, show_spinner="Laying out the map…")
@@ -62,13 +56,13 @@ def by_backbone() -> None:
         "Figure 8 of the backbone paper; whiskers reach the 5th and 95th percentiles. A negative weight subtracts a "
         "backbone’s logits. Click a box for the images on which that backbone weighs most."
     )
-    name = controls.pick("Weighs most", names, "of", index=None, placeholder="Most often", width=220) or shares.index[0]
-    images(dominant == name, f"on which {words.bold(name)} weighs most")
+    name = controls.pick("Weighs most", names, "of", index=None, placeholder="Most often", width=220)
+    name = name or weights.idxmax(axis=1).mode()[0]
+    images(dominant == name, f"on which {prose.bold(name)} weighs most")
 
 
 def by_class() -> None:
-    means = relative.groupby(predictions.labels).mean()
-    unusual = means.loc[(means - relative.mean()).abs().sum(axis=1).nlargest(CLASSES_SHOWN).index]
+    unusual = unusual_classes(relative, predictions.labels)
     labels = [study.class_labels[index] for index in unusual.index]
     controls.chart(
         figures.alpha_grid(unusual, labels), "classes", lambda cell: controls.set_controls(label=labels[cell[0]])
@@ -77,7 +71,7 @@ def by_class() -> None:
     with st.container(width=260):
         picked = controls.pick_class("Label", study.class_labels, "label")
     index = unusual.index[0] if picked is None else picked
-    images(predictions.labels == index, f"labelled {words.bold(study.class_labels[index])}")
+    images(predictions.labels == index, f"labelled {prose.bold(study.class_labels[index])}")
 
 
 def by_outcome() -> None:
@@ -89,7 +83,7 @@ def by_outcome() -> None:
     )
     st.caption("Each row names the backbones that were right. A good combiner weighs those more. Click a row.")
     label = controls.pick("Right", labels, "outcome", width=420)
-    images(agreement.exactly(means.index[labels.index(label)]), f"where these are right: {words.bold(label)}")
+    images(agreement.exactly(means.index[labels.index(label)]), f"where these are right: {prose.bold(label)}")
 
 
 def on_a_map() -> None:

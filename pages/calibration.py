@@ -6,6 +6,7 @@ import streamlit as st
 from clipviz.analysis.calibration import DEFAULT_BINS, reliability
 from clipviz.analysis.normalization import is_unit_length
 from clipviz.analysis.report import calibration_scores
+from clipviz.figures import findings, prose
 from clipviz.figures.reliability import reliability_diagrams
 from clipviz.ui import controls, view, words
 from clipviz.ui.gallery import gallery
@@ -40,14 +41,7 @@ scores = pd.concat(
 )
 
 with headline:
-    errors = scores.loc[stage, "ECE"]
-    worst = members[errors.idxmax()]
-    leaning = "overconfident" if worst.confidence.mean() > worst.accuracy else "underconfident"
-    others = f"{words.bold(errors.idxmin())} is best calibrated, with an ECE of {words.bold(f'{errors.min():.1f}')}; "
-    words.finding(
-        f"{others if len(names) > 1 else ''}{words.bold(worst.name)} is {leaning} on average, with an ECE of "
-        f"{words.bold(f'{errors.max():.1f}')}."
-    )
+    words.finding(findings.calibration(stages[stage], bins))
 
 
 def score_table() -> None:
@@ -80,14 +74,14 @@ def bin_images() -> tuple[str, int]:
     gallery(
         chosen & ~members[name].correct if only_wrong else chosen,
         list(members.values()),
-        f"where {words.bold(name)} is {span} confident{' and wrong' if only_wrong else ''}",
+        f"where {prose.bold(name)} is {span} confident{' and wrong' if only_wrong else ''}",
     )
     return name, index
 
 
 plot = st.container()
 if unsettled := [name for name, fitted in temperatures.items() if fitted and fitted.unsettled]:
-    st.warning(f"The training images do not settle a temperature for {words.escape(words.join(unsettled))}.")
+    st.warning(f"The training images do not settle a temperature for {words.escape(prose.join(unsettled))}.")
 scores_tab, images_tab = st.tabs(["Scores", IMAGES], key="below", bind="query-params")
 with scores_tab:
     score_table()

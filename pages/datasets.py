@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from clipviz.figures import prose
 from clipviz.jobs.datasets import precompute_jobs
 from clipviz.jobs.job import Job, Status
 from clipviz.store import catalog
@@ -41,8 +42,8 @@ running = [name for name, (_, status) in statuses.items() if status.active]
 
 words.title("Datasets")
 words.finding(
-    f"{words.bold(words.count(len(datasets), 'dataset'))} can be browsed"
-    + (f", and {words.bold(words.join(running))} is being embedded. You can close this tab." if running else ".")
+    f"{prose.bold(prose.count(len(datasets), 'dataset'))} can be browsed"
+    + (f", and {prose.bold(prose.join(running))} is being embedded. You can close this tab." if running else ".")
 )
 with st.container():
     for name, (job, status) in statuses.items():

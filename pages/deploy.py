@@ -7,6 +7,7 @@ from clipviz.ensemble.costs import Costs, measured_costs
 from clipviz.ensemble.evaluation import methods_for
 from clipviz.ensemble.model import score
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.figures.ensembles import accuracy_against_cost
 from clipviz.figures.style import ACCENT
 from clipviz.ui import controls, view, words
@@ -68,16 +69,16 @@ with words.explaining_misfits(ClipvizError), st.spinner("Fitting every subset…
     model, table = chosen.model(trainer), deployment.option_table(options, chosen)
 
 with headline:
-    words.finding(words.plain(deployment.advice(chosen, options)))
+    words.finding(prose.plain(deployment.advice(chosen, options)))
 for reason in left_out:
-    words.aside(f"Left out: {words.plain(reason)}")
+    words.aside(f"Left out: {prose.plain(reason)}")
 controls.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
 with st.container(horizontal=True, vertical_alignment="center"):
     with st.container(width="stretch"):
         words.aside(
             f"The recommendation, the front and each cascade’s threshold were chosen on "
             f"{len(trainer.held_out_rows(recipe.seed)):,} held-out training images and their labels; the chart shows "
-            f"test accuracy. Costs are image-tower times, measured on {words.plain(costs.measured_on)}."
+            f"test accuracy. Costs are image-tower times, measured on {prose.plain(costs.measured_on)}."
         )
     save_button(model)
 

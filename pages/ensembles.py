@@ -8,6 +8,7 @@ from clipviz.analysis.normalization import is_unit_length
 from clipviz.analysis.statistics import compare
 from clipviz.ensemble import METHODS
 from clipviz.ensemble.evaluation import best_probe, evaluate, format_p, methods_for
+from clipviz.figures import findings, prose
 from clipviz.figures.ensembles import training_curve
 from clipviz.figures.reliability import reliability_diagrams
 from clipviz.figures.style import ACCENT
@@ -38,14 +39,7 @@ best, colours = Agreement(members).best, shown.colours | {predictions.name: ACCE
 baseline = f"{best.name}’s probe" if recipe.probe else best.name
 
 with headline:
-    direction = "above" if result["gain"] >= 0 else "below"
-    verdict = "" if result["p_value"] < 0.05 else ", which could be chance"
-    words.finding(
-        f"{words.bold(method.label)} reaches {words.bold(f'{predictions.accuracy:.1%}')} with "
-        f"{words.count(result['labels'], 'label') if result['labels'] else 'no labels'}: "
-        f"{words.bold(format(abs(result['gain']), '.1f') + ' points')} {direction} {words.bold(baseline)}, the best "
-        f"single backbone{verdict}."
-    )
+    words.finding(findings.combination(result, baseline))
 
 tiles = st.columns(4, border=True)
 controls.tile(
@@ -69,7 +63,7 @@ controls.tile(tiles[3], "Fitted in", f"{result['seconds']:.2f} s", f"Seed {recip
 
 notes = [method.summary, f"This fit has {chosen}." if chosen else ""]
 if result["published"]:
-    notes.append(f"Published, with the paper’s five backbones: {words.bold(str(result['published']) + '%')}.")
+    notes.append(f"Published, with the paper’s five backbones: {prose.bold(str(result['published']) + '%')}.")
 if method.learns_classes:
     notes.append(
         "It learns weights for each class, so unlike NNC it cannot extend to unseen classes. It can pass the oracle."
@@ -78,8 +72,8 @@ if method.learns_classes and method.uses_labels:
     probe = best_probe(trainer, recipe)
     lead = compare(predictions, probe).gain
     notes.append(
-        f"Given only the same labelled images, the best single probe ({words.plain(probe.name)}) reaches "
-        f"{words.bold(f'{probe.accuracy:.1%}')}; {method.label} differs from it by {100 * lead.value:+.1f} points "
+        f"Given only the same labelled images, the best single probe ({prose.plain(probe.name)}) reaches "
+        f"{prose.bold(f'{probe.accuracy:.1%}')}; {method.label} differs from it by {100 * lead.value:+.1f} points "
         f"({100 * lead.low:+.1f} to {100 * lead.high:+.1f})."
     )
 if not (recipe.probe or is_unit_length(recipe.normalization)):
@@ -99,7 +93,7 @@ with right:
     controls.chart(reliability_diagrams(curves, colours, overlaid=False, height=CHART_HEIGHT), "reliability")
 
 comparison, everyone = compare(predictions, best), [predictions, *members]
-ours, theirs = words.bold(method.label), words.bold(baseline)
+ours, theirs = prose.bold(method.label), prose.bold(baseline)
 views = {
     comparisons.RESCUED: lambda: gallery(
         comparison.rescued, everyone, f"that {ours} gets right and {theirs} wrong", colours

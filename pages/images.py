@@ -3,6 +3,7 @@
 import streamlit as st
 
 from clipviz.analysis.browsing import SUSPECT_CONFIDENCE, confusions, matching, suspected_label_errors
+from clipviz.figures import prose
 from clipviz.figures.grids import confused_classes, confusion_grid
 from clipviz.ui import controls, view, words
 from clipviz.ui.gallery import gallery
@@ -56,12 +57,12 @@ def confusion() -> None:
     among = f"The {len(classes)} classes in the most frequent mistakes. " if len(classes) < len(labels) else ""
     st.caption(f"{among}Each cell counts images; the grey diagonal holds the right answers. Click a cell to see them.")
     chosen = matching([member], true_class=true_class, predicted_class=guess)
-    labelled = "" if true_class is None else f"labelled {words.bold(labels[true_class])} "
-    answer = "gets wrong" if guess is None else f"calls {words.bold(labels[guess])}"
+    labelled = "" if true_class is None else f"labelled {prose.bold(labels[true_class])} "
+    answer = "gets wrong" if guess is None else f"calls {prose.bold(labels[guess])}"
     gallery(
         chosen & ~member.correct if guess is None else chosen,
         members,
-        f"{labelled}that {words.bold(member.name)} {answer}",
+        f"{labelled}that {prose.bold(member.name)} {answer}",
     )
 
 
@@ -78,7 +79,7 @@ def label_errors() -> None:
 words.title("Images")
 missed, suspects = int((~agreement.oracle).sum()), int(suspected_label_errors(agreement).sum())
 words.finding(
-    f"Every backbone is wrong on {words.bold(f'{missed:,}')} of the {len(agreement.rows):,} test images, and on "
-    f"{words.bold(f'{suspects:,}')} of those they confidently agree on another class."
+    f"Every backbone is wrong on {prose.bold(f'{missed:,}')} of the {len(agreement.rows):,} test images, and on "
+    f"{prose.bold(f'{suspects:,}')} of those they confidently agree on another class."
 )
 controls.tabs({"Browse": browse, "Confusions": confusion, "Suspected label errors": label_errors}, "show")

@@ -9,6 +9,7 @@ from clipviz.analysis.geometry import geometry
 from clipviz.analysis.normalization import NORMALIZATIONS
 from clipviz.analysis.report import ORACLE, normalization_table
 from clipviz.analysis.statistics import compare
+from clipviz.figures import findings, prose
 from clipviz.figures import normalization as figures
 from clipviz.figures.style import ACCENT, NEUTRAL
 from clipviz.ui import controls, view, words
@@ -17,8 +18,6 @@ from clipviz.ui.gallery import gallery
 shown = view.current()
 study = shown.study
 table = normalization_table(study, shown.backbones)
-means = table.drop(ORACLE).mean()
-swings = table.drop(ORACLE).max(axis=1) - table.drop(ORACLE).min(axis=1)
 
 
 def choose_cell(cell: list[int]) -> None:
@@ -33,10 +32,7 @@ def choose_class(index: int) -> None:
 
 
 words.title("Normalization")
-words.finding(
-    f"{words.bold(means.idxmax())} is best on average, at {words.bold(f'{means.max():.1f}%')}, and the choice moves "
-    f"{words.bold(swings.idxmax())} by {words.bold(f'{swings.max():.1f} points')}."
-)
+words.finding(findings.normalization(table))
 if shown.probe:
     st.caption("This page always shows zero-shot backbones.")
 left, right = st.columns([3, 2], gap="large")
@@ -94,7 +90,7 @@ st.caption(
 words.section("The images that flip")
 gain = comparison.gain
 words.aside(
-    f"From {first} to {second}, {words.plain(backbone)} changes by {100 * gain.value:+.1f} points "
+    f"From {first} to {second}, {prose.plain(backbone)} changes by {100 * gain.value:+.1f} points "
     f"(95% paired interval {100 * gain.low:+.1f} to {100 * gain.high:+.1f})."
 )
 flips = {

@@ -6,13 +6,12 @@ from pathlib import Path
 import pandas as pd
 import streamlit as st
 
-from clipviz.analysis import published
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.checks import near_duplicate_check, quick_checks
 from clipviz.analysis.report import ORACLE, accuracy_table, class_table
 from clipviz.analysis.study import Study
 from clipviz.errors import ClipvizError
-from clipviz.figures import overview
+from clipviz.figures import findings, overview, prose, tables
 from clipviz.figures.style import backbone_colours
 from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset
@@ -37,13 +36,8 @@ best, guesses = agreement.best, len(shown.backbones)
 table = accuracy_table(agreement)
 
 words.title("Overview")
-if guesses == 1:
-    words.finding(f"{words.bold(best.name)} is right on {words.bold(f'{best.accuracy:.1%}')} of the test images.")
-else:
-    words.finding(
-        f"{words.bold(best.name)} is the best backbone at {words.bold(f'{best.accuracy:.1%}')}, and at least one "
-        f"of the {guesses} is right on {words.bold(f'{agreement.oracle.mean():.1%}')} of the test images."
-    )
+words.finding(findings.overview(agreement))
+if guesses > 1:
     tiles = st.columns(4, border=True)
     tiles[0].metric("Best backbone", f"{best.accuracy:.1%}", help="The best on the test images, in hindsight.")
     tiles[1].metric("Oracle", f"{agreement.oracle.mean():.1%}", help="Right whenever any backbone is right.")
@@ -88,27 +82,12 @@ def open_unique_wins() -> None:
         show_images(right=[name], wrong=[other for other in shown.backbones if other != name])
 
 
-percent = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per class", "top_b_accuracy": f"Top {guesses}"}
-paper = published.zero_shot(study, shown.normalization, probe=shown.probe)
-if paper:
-    table["published"], percent["published"] = table["backbone"].map(paper), "Published"
+scores = tables.accuracies(study, agreement, shown.recipe)
+paper = "Published" in scores
 st.dataframe(
-    table.assign(interval=[f"{row.accuracy_low:.1f} to {row.accuracy_high:.1f}" for row in table.itertuples()]),
-    column_order=[
-        "backbone",
-        "accuracy",
-        *(["published"] if paper else []),
-        "interval",
-        "mean_class_accuracy",
-        "top_b_accuracy",
-        "unique_wins",
-    ],
-    column_config={
-        "backbone": "Backbone",
-        "interval": st.column_config.TextColumn("95% interval", alignment="right"),
-        "unique_wins": st.column_config.NumberColumn("Unique wins", format="localized"),
-        **{name: st.column_config.NumberColumn(label, format="%.2f") for name, label in percent.items()},
-    },
+    scores,
+    column_config={name: st.column_config.NumberColumn(format="%.2f") for name in scores.select_dtypes(float)}
+    | {"95% interval": st.column_config.TextColumn(alignment="right")},
     hide_index=True,
     placeholder="",
     key="backbones_table",
@@ -133,7 +112,7 @@ controls.chart(
 st.caption(
     "The grey bar runs from the best backbone to the oracle. Click a class for the best backbone’s mistakes on it."
 )
-with st.expander(f"All {words.count(len(classes), 'class')}"):
+with st.expander(f"All {prose.count(len(classes), 'class')}"):
     st.dataframe(classes.round(1).rename(index=study.class_labels.__getitem__))
 
 words.section("All cached datasets")
@@ -147,7 +126,7 @@ st.caption("Each dataset with all of its backbones, zero-shot.")
 
 words.section("How these numbers were made")
 for note in study.manifest.notes:
-    words.aside(words.plain(note))
+    words.aside(prose.plain(note))
 provenance = [
     {"Backbone": name, "Weights": record.weights, "Logit scale": round(record.logit_scale, 2)}
     | {"Precision": record.precision, "Device": record.device, "Images a second": record.images_per_second}

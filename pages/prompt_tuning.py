@@ -1,40 +1,39 @@
 """Tune a prompt, with or without DOR, and see what it does to the classes that it was not tuned on."""
 
-from collections import defaultdict
+from functools import partial
 
 import streamlit as st
 
 from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.errors import ClipvizError
+from clipviz.figures import findings, prose
 from clipviz.figures.tuning import sweep
 from clipviz.tuning import experiments
-from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, side_by_side, summary, with_published
+from clipviz.tuning.comparison import Comparison, comparisons
+from clipviz.tuning.diagnostics import SUMMARY, side_by_side, summary, with_published
 from clipviz.tuning.recipe import TuneRecipe, complete, seeded, shortfall
-from clipviz.tuning.runs import Run, kept_runs
-from clipviz.tuning.tuners import SCHEDULES
-from clipviz.ui import controls, view, words
-from clipviz.ui.tuning_form import job_panel, recipe_form, train_button, untrained
-from clipviz.ui.tuning_views import Comparison, score_table, scores
+from clipviz.tuning.runs import kept_runs
+from clipviz.ui import controls, view, visitor, words
+from clipviz.ui.tuning_form import job_panel, may_train, recipe_form, train_button, untrained
+from clipviz.ui.tuning_views import VIEWS, score_table, scores
 
 study = view.current().study
 damaged: list[ClipvizError] = []
-everything = kept_runs(study, damaged.append)
+everything = kept_runs(study, damaged.append, visitor.workspace(study))
 current = [run for run in everything if run.is_current(study)]
 
 words.title("Prompt tuning")
 headline = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-    recipe, seeds = recipe_form(study)
+    recipe, seeds = recipe_form(study, current)
     train_button("Train", study, [recipe], seeds, current, primary=True)
 with st.container():
     job_panel(study)
 with words.explaining_misfits(ClipvizError):
     protocol = complete(TuneRecipe(backbone=recipe.backbone, base=recipe.base), study)
 
-by_label: dict[str, list[Run]] = defaultdict(list)
-for run in sorted(current, key=lambda run: (run.recipe.method != "coop", run.recipe.label, run.recipe.seed)):
-    if (run.recipe.backbone, run.recipe.base) == (protocol.backbone, protocol.base):
-        by_label[run.recipe.label].append(run)
+comparable = comparisons(study, current).get((protocol.backbone, protocol.base), Comparison(study, {}))
+by_label = comparable.by_label
 first_two = list(by_label)[:2]
 if trained := st.session_state.pop("just_trained", None):
     fresh = [label for label, runs in by_label.items() if any(run.identity in trained for run in runs)]
@@ -58,7 +57,7 @@ def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str
                 )
     if missing := untrained(study, recipes, seeds, current):
         train_button(
-            f"Train {words.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
+            f"Train {prose.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
             study,
             recipes,
             seeds,
@@ -81,43 +80,26 @@ if by_label:
         "Compare with zero-shot",
         list(by_label),
         "runs",
-        placeholder=words.join(first_two),
+        placeholder=prose.join(first_two),
         max_selections=MAX_COMPARED - 1,
     )
-    comparison = Comparison(study, {label: by_label[label] for label in picked or first_two})
+    comparison = comparable.only(picked or first_two)
     rows = scores(comparison.runs)
-    accuracy, error = side_by_side(rows, "accuracy"), side_by_side(rows, "ece")
     with headline:
-        clauses = [
-            f"{words.bold(label)} has an ECE of {words.bold(format(error.at[label, 'new'], '.1f'))} at "
-            f"{accuracy.at[label, 'new']:.1f}% accuracy"
-            for label in list(comparison.by_label)[-2:]
-        ]
-        frozen = f"{error.at[ZERO_SHOT, 'new']:.1f} at {accuracy.at[ZERO_SHOT, 'new']:.1f}%"
-        words.finding(f"On the classes it was not tuned on, {words.join(clauses)}; zero-shot has {frozen}.")
+        words.finding(findings.tuning(rows, list(comparison.by_label)[-2:]))
     score_table(with_published(summary(rows, SUMMARY), study, comparison.runs))
-    schedules = words.join(sorted({SCHEDULES[run.recipe.schedule] for run in comparison.runs}))
     most_shots = max((run.recipe for run in comparison.runs), key=lambda each: each.shots)
-    words.aside(
-        f"{words.plain(protocol.backbone)}, {schedules}. The {len(protocol.base)} base classes and the "
-        f"{len(study.classes) - len(protocol.base)} new ones are each scored among themselves, under L2. ± is the "
-        f"standard deviation over seeds. {shortfall(study, most_shots)}"
-    )
-    views = {
-        "Reliability": comparison.reliability,
-        "Fixed and broken": comparison.images,
-        "Why": comparison.why,
-        "More scores": comparison.more_scores,
-        "One run": comparison.details,
-    }
+    words.aside(prose.plain(f"{comparison.protocol} {shortfall(study, most_shots)}"))
+    views = {name: partial(draw, comparison) for name, draw in VIEWS.items()}
 else:
     with headline:
-        words.finding("Tuning a prompt on some classes can make CLIP overconfident on the others. Press Train to see.")
+        invitation = " Press Train to see." if may_train() else " This demo holds no runs on this backbone."
+        words.finding(f"Tuning a prompt on some classes can make CLIP overconfident on the others.{invitation}")
     words.aside(recipe.tuner.summary)
 if elsewhere := len(current) - sum(map(len, by_label.values())):
-    st.caption(f"Not shown: {words.count(elsewhere, 'run')} on other backbones or base classes.")
+    st.caption(f"Not shown: {prose.count(elsewhere, 'run')} on other backbones or base classes.")
 if stale := len(everything) - len(current):
-    st.caption(f"Not shown: {words.count(stale, 'run')} on another split or prompt set, or on data that has changed.")
+    st.caption(f"Not shown: {prose.count(stale, 'run')} on another split or prompt set, or on data that has changed.")
 for problem in damaged:
-    st.warning(words.escape(str(problem)))
+    st.warning(words.message(str(problem)))
 controls.tabs(views | {"Experiments": the_posters_experiments}, "tuning")

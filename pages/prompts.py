@@ -6,6 +6,7 @@ import streamlit as st
 from clipviz.analysis.statistics import compare
 from clipviz.data.tables import distinct_lines
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.figures.style import ACCENT, NEUTRAL
 from clipviz.jobs.texts import TextWorker
 from clipviz.store.records import DEFAULT_PROMPTS
@@ -87,7 +88,7 @@ before = study.predictions(backbone, shown.normalization, rows=rows).renamed("Be
 if (templates, names) == (study.templates, study.class_names):
     with headline:
         words.finding(
-            f"With these prompts, {words.bold(backbone)} is right on {words.bold(f'{before.accuracy:.1%}')} of the "
+            f"With these prompts, {prose.bold(backbone)} is right on {prose.bold(f'{before.accuracy:.1%}')} of the "
             f"{side.lower()} images. Edit a template or a name to see what changes."
         )
     gallery(~before.correct, [before.renamed(backbone)], "that it gets wrong")
@@ -100,8 +101,8 @@ comparison = compare(after, before)
 with headline:
     gain = comparison.gain
     words.finding(
-        f"The edit takes {words.bold(backbone)} from {before.accuracy:.1%} to {words.bold(f'{after.accuracy:.1%}')} on "
-        f"the {side.lower()} images: {words.bold(f'{100 * gain.value:+.1f} points')} ({100 * gain.low:+.1f} to "
+        f"The edit takes {prose.bold(backbone)} from {before.accuracy:.1%} to {prose.bold(f'{after.accuracy:.1%}')} on "
+        f"the {side.lower()} images: {prose.bold(f'{100 * gain.value:+.1f} points')} ({100 * gain.low:+.1f} to "
         f"{100 * gain.high:+.1f})."
     )
 colours = {"Before": NEUTRAL, "After": ACCENT}

@@ -218,13 +218,13 @@ def test_a_folder_goes_before_a_benchmark_of_its_name(tmp_path, monkeypatch):
 
 def test_published_figures_stand_beside_the_official_split_only(cli):
     import_embeddings(real_data("flowers102"))
-    table = visit("overview", dataset="flowers102").dataframe[0].value.set_index("backbone")
-    assert table["published"].to_dict() == {
+    table = visit("overview", dataset="flowers102").dataframe[0].value.set_index("Backbone")
+    assert table["Published"].to_dict() == {
         "RN50": 66.12,
         "ViT-B-32": 66.48,
         "ViT-B-16": 71.43,
         "ViT-L-14": 79.05,
-        "oracle": 86.32,
+        "Oracle": 86.32,
     }
     assert "Published, with the paper’s five backbones: 81.1%" in sentences(visit("ensembles", dataset="flowers102"))
     assert {row["published"] for row in cli("report", "flowers102", "--split-column", "coop_split", "--json")} == {None}

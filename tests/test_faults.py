@@ -214,7 +214,7 @@ def too_many_pixels(folder):
         (tar_bomb, "100 times its size"),
         (a_class_for_each_row, "limit is 30,000"),
         (huge_file, "limit of 1 GiB"),
-        (too_many_pixels, "128 megapixels"),
+        (too_many_pixels, "250 megapixels"),
         (lambda folder: [folder, "--template", "{}" + "x" * 100_000], "may have 1,000"),
     ],
 )

@@ -54,7 +54,7 @@ def test_the_overview_shows_the_reports_numbers(make_study, cli):
     make_study()
     reported = cli("report", "synthetic", "--normalization", "DN", "--backbone", "one", "--backbone", "three", "--json")
     table = visit("overview", norm="DN", backbone=["one", "three"]).dataframe[0].value
-    assert table["accuracy"].tolist() == pytest.approx([row["accuracy"] for row in reported])
+    assert table["Accuracy"].tolist() == pytest.approx([row["accuracy"] for row in reported])
 
 
 def test_filters_come_from_the_link(make_study):

@@ -190,7 +190,7 @@ def test_the_demos_runs_are_current_and_show_the_trade_off():
 
 
 def test_a_cancelled_job_keeps_its_finished_runs_and_a_killed_one_says_so(pets, monkeypatch):
-    job, endless = tuning_job(pets.dataset), complete(replace(QUICK, steps=50_000), pets)
+    job, endless = tuning_job(pets.workspace), complete(replace(QUICK, steps=50_000), pets)
     start_tuning(pets, [complete(QUICK, pets), endless])
     with pytest.raises(ClipvizError, match="already running"):
         start_tuning(pets, [endless])

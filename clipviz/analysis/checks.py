@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from clipviz import access
 from clipviz.analysis.browsing import confusions
 from clipviz.analysis.duplicates import near_duplicates
 from clipviz.analysis.predictions import Predictions
@@ -49,7 +50,13 @@ def all_checks(study: Study) -> list[Check]:
 def quick_checks(study: Study) -> list[Check]:
     """The serious ones first."""
     best = max((study.predictions(name) for name in study.backbones), key=lambda member: member.accuracy)
-    found = [*_names(study, best), *_coverage(study), *_copies(study), *_darkness(study), *_unfinished(study)]
+    found = [
+        *_names(study, best),
+        *_coverage(study),
+        *_copies(study),
+        *_darkness(study),
+        *([] if access.public() else _unfinished(study)),
+    ]
     return sorted(found, key=lambda check: not check.serious)
 
 

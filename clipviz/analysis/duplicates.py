@@ -18,13 +18,21 @@ def near_duplicates(study: Study) -> np.ndarray:
     """
     if not len(study.train_rows):
         return np.empty((0, 2), int)
-    backbone = study.backbones[0]
-    inputs = "near duplicates", study.backbone_ids[backbone], study.manifest.image_root
-    return study.remembered(inputs, lambda: {"pairs": _search(study, study.image_features(backbone))})["pairs"]
+    return study.remembered(_inputs(study), lambda: {"pairs": _search(study)})["pairs"]
 
 
-def _search(study: Study, features: np.ndarray) -> np.ndarray:
-    sketches = study.dataset.sketches(study.keys)
+def pass_on(study: Study, copy: Study) -> None:
+    """To a copy that lacks the pictures to search."""
+    pairs = near_duplicates(study)
+    copy.remembered(_inputs(copy), lambda: {"pairs": pairs}, always=True)
+
+
+def _inputs(study: Study) -> tuple[str, ...]:
+    return "near duplicates", study.manifest.backbones[0], study.manifest.image_root
+
+
+def _search(study: Study) -> np.ndarray:
+    sketches, features = study.dataset.sketches(study.keys), study.image_features(study.backbones[0])
     pictured = sketches.any()
 
     def described(rows: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from clipviz.data.splits import split_named, units
 from clipviz.errors import ClipvizError
 from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord
-from clipviz.store.workspace import PromptSet, Workspace
+from clipviz.store.workspace import Arrays, PromptSet, Workspace
 
 Scaling = Literal["default", "checkpoint", "fitted"]
 _OWN_COLUMNS = ("path", "class_id", "key")
@@ -37,13 +37,16 @@ class Study:
         self, dataset: StoredDataset, *, split: str = "split", prompts: str | PromptSet = DEFAULT_PROMPTS
     ) -> None:
         self.dataset = dataset
-        self.name = dataset.name
+        self.name, self.workspace = dataset.name, Workspace(dataset)
         self.manifest, self.samples = dataset.read()
         self.classes = self.manifest.classes
         self._prompts = self._find_prompts(prompts)
         self.prompts = self._prompts.name if self._prompts else DEFAULT_PROMPTS
         self.templates = list(self._prompts.templates) if self._prompts else self.manifest.prompt_sets[DEFAULT_PROMPTS]
-        self.class_names = list(self._prompts.class_names) if self._prompts else self.classes  # as prompts spell them
+        # As prompts spell them.
+        self.class_names = (
+            list(self._prompts.class_names) if self._prompts else self.manifest.prompt_names or self.classes
+        )
         self.labels: np.ndarray = self.samples["class_id"].to_numpy(np.intp)
         self.keys: list[str] = self.samples["key"].tolist()
 
@@ -61,7 +64,7 @@ class Study:
         self._stored: dict[str, StoredBackbone] = {}
         self.records: dict[str, BackboneRecord] = {}
         for stored in map(dataset.backbone, self.manifest.backbones):
-            record = stored.record()
+            record = stored.record().as_served()
             name = f"{record.name} ({stored.id[:4]})" if record.name in self.records else record.name
             self._stored[name], self.records[name] = stored, record
         self.backbones = list(self.records)
@@ -166,9 +169,9 @@ class Study:
             name, scores, rows=rows, labels=self.labels[rows], classes=classes, fingerprint=self.fingerprint
         )
 
-    def remembered(self, inputs: tuple, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    def remembered(self, inputs: tuple, compute: Callable[[], Arrays], *, always: bool = False) -> Arrays:
         """`compute`, kept on disk for these images, labels and split. `inputs` names all else that it depends on."""
-        return Workspace(self.dataset).derived(content_key(repr((self.fingerprint, inputs)).encode()), compute)
+        return self.workspace.derived(content_key(repr((self.fingerprint, inputs)).encode()), compute, always=always)
 
     def natural_temperature(self, backbone: str, normalization: str) -> float:
         """The product of the mean lengths, which puts raw dot products on the scale of cosines without labels."""
@@ -205,12 +208,12 @@ class Study:
         if prompts == DEFAULT_PROMPTS:
             return None
         if isinstance(prompts, str):
-            kept = Workspace(self.dataset).prompt_set_names()
+            kept = self.workspace.prompt_set_names()
             if prompts not in kept:
                 raise ClipvizError(
                     f"{self.name} has no prompt set {prompts!r}. It has: {', '.join([DEFAULT_PROMPTS, *kept])}."
                 )
-            prompts = Workspace(self.dataset).prompt_set(prompts)
+            prompts = self.workspace.prompt_set(prompts)
             if list(prompts.classes) != self.classes or not set(self.manifest.backbones) <= prompts.texts.keys():
                 raise ClipvizError(
                     f"The classes or backbones have changed since the prompt set {prompts.name} was kept. "
@@ -234,7 +237,7 @@ class Study:
     def _read_texts(self, backbone: str) -> np.ndarray:
         if self._prompts:
             return _read_only(self._prompts.texts[self.backbone_ids[backbone]])
-        vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.classes, self.templates)])
+        vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.class_names, self.templates)])
         return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))
 
     def _build_head(self, backbone: str, normalization: str, classes: tuple[int, ...]) -> Head:

@@ -1,8 +1,7 @@
-"""Commands that list, check, export and delete datasets."""
+"""Commands that list, check and delete datasets."""
 
 import argparse
 import sys
-from pathlib import Path
 
 import pandas as pd
 
@@ -12,20 +11,9 @@ from clipviz.cli.output import Commands, add_command, add_json_option, print_jso
 from clipviz.cli.study import add_study_options, open_study
 from clipviz.errors import ClipvizError
 from clipviz.jobs.datasets import delete_dataset
-from clipviz.share.embeddings import export_embeddings
 
 
 def add_commands(commands: Commands) -> None:
-    parser = add_command(commands, "export", _export)
-    parser.add_argument("names", nargs="+", metavar="NAME")
-    parser.add_argument(
-        "--embeddings",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="a new folder; several datasets get one each in it",
-    )
-
     add_json_option(add_command(commands, "list", _list))
 
     parser = add_command(commands, "check", _check)
@@ -57,14 +45,6 @@ def _delete(options: argparse.Namespace) -> None:
     if not (options.yes or (sys.stdin.isatty() and input(question).lower().startswith("y"))):
         raise ClipvizError("Nothing was deleted. Pass --yes to delete without being asked.")
     delete_dataset(options.name)
-
-
-def _export(options: argparse.Namespace) -> None:
-    """Write datasets as plain files."""
-    for study in [clipviz.open(name) for name in options.names]:
-        folder = options.embeddings / study.name if len(options.names) > 1 else options.embeddings
-        export_embeddings(study, folder)
-        print(f"{study.name}: written to {folder}")
 
 
 def _list(options: argparse.Namespace) -> None:

@@ -9,6 +9,8 @@ from typing import TypeAlias
 import pandas as pd
 from tqdm import tqdm
 
+from clipviz.progress import Progress
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
@@ -36,7 +38,7 @@ def print_table(table: pd.DataFrame) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bars() -> Iterator[Progress]:
     """One bar a stage, with its rate and time left."""
     bars: dict[str, tqdm] = {}
 

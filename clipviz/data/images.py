@@ -2,7 +2,10 @@
 
 import hashlib
 import io
+import threading
+import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,8 @@ pillow_heif.register_heif_opener()
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "HEIF", "AVIF", "JPEG2000")
 _SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS)
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `decode` refuses those images
+_HUGE_PIXELS, _ONE_HUGE_AT_A_TIME = 50_000_000, threading.Lock()
 THUMBNAIL_SIDE = 224
 SKETCH_SIDE = 24
 TOO_LARGE = f"over the limit of {MAX_FILE_BYTES >> 30} GiB"
@@ -62,9 +67,10 @@ def decode(content: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        with _ONE_HUGE_AT_A_TIME if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
     except UnidentifiedImageError:
         raise UnreadableImage("not a readable image" if content else "empty file") from None
     except Image.DecompressionBombError:

@@ -2,7 +2,7 @@
 
 from clipviz.errors import ClipvizError
 
-MAX_PIXELS = 128_000_000
+MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 2**30  # of one image, table or names file
 MAX_FILES = 3_000_000
 MAX_CLASSES = 30_000

@@ -10,10 +10,10 @@ from clipviz.data.embeddings_folder import BackboneEmbeddings, EmbeddingsFolder,
 from clipviz.data.images import UnreadableImage, content_key, decode, read_image_file, thumbnail
 from clipviz.encode import passes
 from clipviz.encode.outcome import Outcome
-from clipviz.encode.passes import Progress, no_progress
 from clipviz.encode.pixels import THREADS
 from clipviz.encode.weights import parse_weights
 from clipviz.errors import ClipvizError
+from clipviz.progress import Progress, no_progress
 from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, IMPORTED, BackboneRecord, Manifest

@@ -1,7 +1,7 @@
 """One backbone's pass over the images and prompts that it has not embedded yet."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +10,7 @@ import numpy as np
 from clipviz.encode.pixels import Pixels
 from clipviz.encode.weights import Weights, parse_weights
 from clipviz.errors import ClipvizError
+from clipviz.progress import Progress, no_progress
 from clipviz.store.dataset import StoredBackbone
 from clipviz.store.records import BackboneRecord
 
@@ -17,16 +18,11 @@ if TYPE_CHECKING:
     from clipviz.encode.backbone import Backbone
 
 Precision = Literal["auto", "fp32"]
-Progress = Callable[[str, int, int], None]  # stage, done, total
 _SAVE_EVERY_SECONDS = 10
 
 
 class BackboneFailed(ClipvizError):
     """The cause lies in one backbone, so the others can go on."""
-
-
-def no_progress(stage: str, done: int, total: int) -> None:
-    pass
 
 
 def load(weights: Weights, precision: Precision) -> "Backbone":

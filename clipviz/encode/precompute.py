@@ -15,11 +15,12 @@ from clipviz.data.sources import Origin, group_column, is_gone, read_source
 from clipviz.data.splits import DEFAULT_TEST_FRACTION, draw_split
 from clipviz.encode import passes
 from clipviz.encode.outcome import Outcome
-from clipviz.encode.passes import BackboneFailed, Precision, Progress, no_progress
+from clipviz.encode.passes import BackboneFailed, Precision
 from clipviz.encode.pixels import Pixels, hash_files, open_pixels
 from clipviz.encode.targets import given, resolve
 from clipviz.encode.weights import PAPER_BACKBONES, Weights, parse_weights
 from clipviz.errors import ClipvizError
+from clipviz.progress import Progress, no_progress
 from clipviz.store import catalog
 from clipviz.store.dataset import DamagedCache, StoredBackbone, StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, Manifest

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from clipviz.encode import passes
-from clipviz.encode.passes import Progress, no_progress
+from clipviz.progress import Progress, no_progress
 from clipviz.store import catalog
 
 _BATCHES = 3

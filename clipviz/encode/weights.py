@@ -1,6 +1,7 @@
 """What a backbone's name means. Imports no torch, so a precompute with nothing new never loads it."""
 
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ PAPER_BACKBONES = ("ViT-B-32", "RN50", "RN101", "ViT-B-16", "ViT-L-14")  # faste
 OPENAI_MODELS = (*PAPER_BACKBONES, "RN50x4", "RN50x16", "RN50x64", "ViT-L-14-336")
 
 HUB_PREFIX = "hf-hub:"
+_PUBLISHERS = ("apple/", "facebook/", "google/", "laion/", "microsoft/", "openai/", "timm/")
 FOLDER_PREFIX = "local-dir:"
 FOLDER_CONFIG = "open_clip_config.json"
 FOLDER_CHECKPOINT_SUFFIXES = {".safetensors", ".bin", ".pth"}
@@ -56,6 +58,17 @@ def parse_weights(text: str) -> Weights:
         )
     spec = f"{model}:{tag}"
     return Weights(spec, spec, spec)
+
+
+def published_name(spec: str) -> str | None:
+    """The usual name of weights that anyone can download. None for those whose name or path may be someone's own."""
+    if spec.startswith(HUB_PREFIX):
+        return spec.removeprefix(HUB_PREFIX) if spec.removeprefix(HUB_PREFIX).lower().startswith(_PUBLISHERS) else None
+    model, _, tag = spec.partition(":")
+    if spec.startswith(FOLDER_PREFIX) or not re.fullmatch(r"[\w-]*", tag):
+        return None
+    architecture = model.replace("/", "-").removesuffix("-quickgelu")
+    return architecture if architecture in OPENAI_MODELS and tag in ("", "openai") else spec if tag else None
 
 
 def open_clip_arguments(weights: Weights) -> tuple[str, str | None]:

@@ -34,6 +34,12 @@ def normalised(alphas: pd.DataFrame) -> pd.DataFrame:
     return alphas / alphas.to_numpy().max()
 
 
+def unusual_classes(alphas: pd.DataFrame, labels: np.ndarray, count: int = 24) -> pd.DataFrame:
+    """Mean weights by class id, for the classes furthest from the overall mean."""
+    means = alphas.groupby(labels).mean()
+    return means.loc[(means - alphas.mean()).abs().sum(axis=1).nlargest(count).index]
+
+
 def by_who_was_right(alphas: pd.DataFrame, agreement: Agreement) -> pd.DataFrame:
     """Mean weights in each UpSet intersection, indexed by the tuple of members that were right."""
     parts = agreement.intersections()

@@ -13,7 +13,12 @@ from clipviz.store.records import BackboneRecord
 @dataclass(frozen=True)
 class Costs:
     milliseconds: dict[str, float]  # for one image through each backbone's image tower
-    measured_on: str  # the dataset and device
+    dataset: str
+    device: str
+
+    @property
+    def measured_on(self) -> str:
+        return ", ".join(filter(None, [self.dataset, self.device]))
 
 
 def measured_costs(study: Study, backbones: Sequence[str]) -> Costs:
@@ -23,7 +28,7 @@ def measured_costs(study: Study, backbones: Sequence[str]) -> Costs:
         devices = {record.device for record in records}
         if len(speeds) == len(backbones) and len(devices) == 1:
             costs = {name: 1000 / speed for name, speed in zip(backbones, speeds, strict=True)}
-            return Costs(costs, ", ".join(filter(None, [dataset, *devices])))
+            return Costs(costs, dataset, devices.pop())
     raise ClipvizError(f"These backbones have not all been timed on one device. Run: clipviz time '{study.name}'")
 
 

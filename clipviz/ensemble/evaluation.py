@@ -113,7 +113,7 @@ def label_curves(trainer: Trainer, recipe: Recipe, methods: Sequence[str], seeds
             }
 
 
-def all_subsets(trainer: Trainer, recipe: Recipe, methods: Sequence[str]) -> Iterator[Row]:
+def all_subsets(trainer: Trainer, recipe: Recipe, methods: Sequence[str], *, held_out: bool = True) -> Iterator[Row]:
     """`evaluate` for every subset of two or more and every method, with the accuracy on held-out training rows."""
     backbones = trainer.complete(recipe).backbones
     plan = [(subset, name) for subset in subsets(backbones, min(2, len(backbones))) for name in methods]
@@ -122,5 +122,5 @@ def all_subsets(trainer: Trainer, recipe: Recipe, methods: Sequence[str]) -> Ite
         with suppress(CannotFit):
             row = evaluate(trainer, chosen) | {"held_out": None, "done": done / len(plan)}
             with suppress(CannotFit):
-                row["held_out"] = 100 * trainer.held_out_predictions(chosen).accuracy
+                row["held_out"] = 100 * trainer.held_out_predictions(chosen).accuracy if held_out else None
             yield row

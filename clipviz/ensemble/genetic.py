@@ -6,6 +6,7 @@ import numpy as np
 
 from clipviz.analysis.normalization import chunks
 from clipviz.analysis.predictions import Scores
+from clipviz.ensemble.caps import check_time
 from clipviz.ensemble.training import Batch, Fit, Parameters, Settings
 
 _TOURNAMENT = 3
@@ -19,6 +20,7 @@ def fit(batch: Batch, labels: np.ndarray, settings: Settings, seed: int) -> Fit:
     population = rng.dirichlet(np.ones(members), size)
     errors, curve = errors_of(population), []
     for _ in range(int(settings["generations"])):
+        check_time()
         order = np.argsort(errors, kind="stable")
         population, errors = population[order], errors[order]
         # The population is ranked, so the lowest index drawn wins its tournament.

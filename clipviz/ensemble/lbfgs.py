@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from clipviz.ensemble.caps import check_time
+
 _MEMORY = 10
 
 
@@ -24,6 +26,7 @@ def minimize(
     curve = [value]
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
     for _ in range(max_steps):
+        check_time()
         direction = _direction(gradient, history, precondition)
         slope = float(np.vdot(gradient, direction))
         for length in 0.3 ** np.arange(12, dtype=np.float32):

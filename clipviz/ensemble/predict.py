@@ -12,10 +12,10 @@ from clipviz.analysis.predictions import Scores
 from clipviz.data.folders import image_files
 from clipviz.data.images import UnreadableImage, decode, read_image_file
 from clipviz.encode import passes
-from clipviz.encode.passes import Progress, no_progress
 from clipviz.encode.pixels import THREADS
 from clipviz.ensemble.model import Features, Model
 from clipviz.errors import ClipvizError
+from clipviz.progress import Progress, no_progress
 from clipviz.store.records import BackboneRecord
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from clipviz.analysis.predictions import softmax
+from clipviz.ensemble.caps import check_time
 from clipviz.ensemble.discriminant import Discriminant, Whitening, smaller_product
 from clipviz.ensemble.training import UNLABELLED, Batch, Fit, Settings, join_features
 from clipviz.ensemble.unlabelled import balancing_bias, trust
@@ -51,6 +52,7 @@ def refine(
     """
     known, changed = labels != UNLABELLED, []
     for _ in range(rounds):
+        check_time()
         targets = softmax(logits + balancing_bias(logits, balance))
         targets[known] = labels[known, None] == np.arange(logits.shape[1])
         if known.any():  # labels are drawn from every class in the pool, so guesses at any other are mistakes

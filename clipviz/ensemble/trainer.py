@@ -7,10 +7,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from clipviz import access
 from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, Head
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
 from clipviz.analysis.temperature import Temperature, fit_temperature, rows_for_fitting
+from clipviz.ensemble import caps
 from clipviz.ensemble.methods import complete_settings, find_method
 from clipviz.ensemble.model import Combination, Member, batch_of, features_of, score
 from clipviz.ensemble.probes import fit_probe
@@ -46,8 +48,8 @@ class Trainer:
     def __init__(self, study: Study) -> None:
         self.study = study
         self._order = lru_cache(8)(self._shuffle)
-        self._probe = lru_cache(64)(self._fit_probe)
-        self._model = lru_cache(16)(self._fit)
+        self._probe = lru_cache(64)(caps.turn_to_fit()(self._fit_probe))
+        self._model = lru_cache(16)(caps.turn_to_fit()(self._fit))
         self._predictions = lru_cache(32)(lambda recipe: score(self._model(recipe, False), self.study))
         self._probe_predictions = lru_cache(32)(self._predict_with_probe)
 
@@ -196,7 +198,7 @@ class Trainer:
 
     def _row_limit(self, backbones: Sequence[str]) -> int:
         widths = (len(self.study.classes) + self.study.text_features(name).shape[2] for name in backbones)
-        return MAX_TRAINING_VALUES // sum(widths)
+        return (caps.PUBLIC_TRAINING_VALUES if access.public() else MAX_TRAINING_VALUES) // sum(widths)
 
     def _pool(self, labelled: np.ndarray, recipe: Recipe, holding_out: bool) -> np.ndarray:
         """The other training rows, or a seeded sample of them where they would pass the limit."""

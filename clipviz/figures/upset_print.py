@@ -1,22 +1,14 @@
 """The UpSet plot for print, drawn by the upsetplot package."""
 
-import io
-import threading
-import warnings
 from typing import Any
 
 import pandas as pd
 import upsetplot
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 from clipviz.analysis.agreement import Agreement
+from clipviz.figures.printing import drawing, saved
 from clipviz.figures.style import Colours
 from clipviz.figures.upset import shown_intersections
-
-# Matplotlib's settings and Python's warning filters belong to the whole process.
-_DRAWING = threading.Lock()
-_SETTINGS: Any = {"text.parse_math": False, "pdf.fonttype": 42}  # names stay text; journals refuse Type 3 fonts
 
 
 class _UpSet(upsetplot.UpSet):
@@ -42,19 +34,15 @@ def upset_file(agreement: Agreement, colours: Colours, *, by_size: bool, file_fo
     names = agreement.names[::-1]  # upsetplot draws from the bottom up
     index = pd.MultiIndex.from_tuples([[name in column.right for name in names] for column in columns], names=names)
     counts = pd.Series([column.count for column in columns], index)
-    output = io.BytesIO()
-    with _DRAWING, rc_context(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="upsetplot")
+    with drawing() as canvas:
         plot = _UpSet(counts, sort_by="input", sort_categories_by="input", min_subset_size=min(c.count for c in shown))
         for name in names:
             plot.style_categories([name], bar_facecolor=colours[name])
-        drawing = Figure()
-        axes = plot.plot(drawing)
+        axes = plot.plot(canvas)
         axes["intersections"].set_ylabel("Images")
         axes["totals"].set_xlabel("Total right")
         for bars in (axes["intersections"], axes["totals"]):
             bars.grid(False)
             bars.bar_label(bars.containers[0], fmt="{:,.0f}", fontsize=8, padding=2)
         axes["totals"].set_xlim(1.5 * max(1, agreement.correct.sum(axis=1).max()), 0)
-        drawing.savefig(output, format=file_format, bbox_inches="tight", dpi=200)
-    return output.getvalue()
+        return saved(canvas, file_format)

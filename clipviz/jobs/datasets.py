@@ -9,6 +9,7 @@ from clipviz.jobs.job import Job
 from clipviz.jobs.tuning import tuning_job
 from clipviz.paths import cache_folder
 from clipviz.store import catalog
+from clipviz.store.workspace import Workspace
 
 
 def precompute_job(name: str) -> Job:
@@ -47,7 +48,7 @@ def delete_dataset(name: str) -> None:
     dataset = catalog.writable(name)
     if not (dataset.exists() or (dataset.folder / ".lock").exists()):  # an unfinished one has no manifest yet
         catalog.find(name)
-    if precompute_job(name).is_active() or tuning_job(dataset).is_active():
+    if precompute_job(name).is_active() or tuning_job(Workspace(dataset)).is_active():
         raise ClipvizError(f"A job is running for {name}. Cancel it first.")
     dataset.delete()
     precompute_job(name).dismiss()

@@ -1,6 +1,7 @@
 """Start, watch and cancel a background job. Its state is on disk, so it outlives a page, a tab or the server."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from clipviz.errors import ClipvizError
+from clipviz.paths import bundle_file
 from clipviz.store.files import write_json
 
 _START_SECONDS = 60  # for the worker to take its lock
@@ -41,7 +43,13 @@ class Job:
         self.cancel_file = folder / "cancel"
         self._request_file, self._status_file = folder / "request.json", folder / "status.json"
 
-    def start(self, request: dict[str, Any]) -> None:
+    @staticmethod
+    def environment(**variables: str) -> dict[str, str]:
+        """In which a subprocess finds this copy of clipviz, which a hosted bundle does not install."""
+        search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        return os.environ | ({"PYTHONPATH": os.pathsep.join(search)} if bundle_file().exists() else {}) | variables
+
+    def start(self, request: dict[str, Any], **variables: str) -> None:
         """`request` names one of the worker's tasks under "task", and holds its arguments."""
         with FileLock(self.folder / "starting.lock"):
             if self.is_active():
@@ -50,8 +58,15 @@ class Job:
             write_json(self._request_file, request)
             self.report(Status("starting", time.time()))
             with (self.folder / "log.txt").open("wb") as log:
-                command = [sys.executable, "-m", "clipviz.jobs.worker", str(self.folder)]
-                subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+                command = [sys.executable, "-P", "-m", "clipviz.jobs.worker", str(self.folder)]
+                subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self.environment(**variables),
+                    start_new_session=True,
+                )
 
     def resume(self) -> None:
         """Every task keeps its finished work, so this is the same request again."""

@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
+from clipviz import access
 from clipviz.analysis.study import Study
 from clipviz.jobs.job import Job
-from clipviz.store.dataset import StoredDataset
 from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe
 
 
-def tuning_job(dataset: StoredDataset) -> Job:
-    return Job(Workspace(dataset).job_folder)
+def tuning_job(workspace: Workspace) -> Job:
+    return Job(workspace.folder / "job")
+
+
+def tuning_request(study: Study, recipes: Sequence[TuneRecipe]) -> dict[str, Any]:
+    where = {"dataset": str(study.dataset.folder), "split": study.split, "prompts": study.prompts}
+    return {"task": "tune", **where, "recipes": [asdict(recipe) for recipe in recipes]}
 
 
 def start_tuning(study: Study, recipes: Sequence[TuneRecipe]) -> None:
-    where = {"dataset": str(study.dataset.folder), "split": study.split, "prompts": study.prompts}
-    tuning_job(study.dataset).start({"task": "tune", **where, "recipes": [asdict(recipe) for recipe in recipes]})
+    access.refuse_if_public()
+    tuning_job(study.workspace).start(tuning_request(study, recipes))

@@ -14,6 +14,7 @@ from clipviz.encode.precompute import precompute
 from clipviz.errors import ClipvizError, explain
 from clipviz.jobs.job import Job, Status
 from clipviz.store.dataset import StoredDataset
+from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe
 
 _REPORT_SECONDS = 0.3
@@ -40,6 +41,8 @@ def _tune(request: dict[str, Any], reporter: _Reporter) -> None:
     from clipviz.tuning.training import tune  # after the lock, as torch takes seconds to import
 
     study = Study(StoredDataset(Path(request["dataset"])), split=request["split"], prompts=request["prompts"])
+    if "scratch" in request:
+        study.workspace = Workspace(study.dataset, Path(request["scratch"]))
     status = reporter.status
     status.runs = len(request["recipes"])
     for recipe in map(TuneRecipe.from_json, request["recipes"]):
@@ -51,26 +54,28 @@ def _precompute(request: dict[str, Any], reporter: _Reporter) -> None:
     precompute(reading=Reading(**request.pop("reading")), progress=reporter, **request).raise_failures()
 
 
-def _interrupt_on_cancel(job: Job) -> None:
+def _interrupt_on_cancel(job: Job, deadline: float) -> None:
     """As Ctrl+C would, which also stops a download, where no progress is reported."""
-    while not job.cancel_file.exists():
+    while not job.cancel_file.exists() and time.monotonic() < deadline:
         time.sleep(0.1)
     _thread.interrupt_main()
 
 
 def work(job: Job) -> None:
     request, reporter = job.request(), _Reporter(job)
-    status = reporter.status
+    status, deadline = reporter.status, time.monotonic() + request.pop("seconds", float("inf"))
     with job.worker_lock():
         job.report(status)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a server in the background passes on "ignore"
         try:
-            threading.Thread(target=_interrupt_on_cancel, args=[job], daemon=True).start()
+            threading.Thread(target=_interrupt_on_cancel, args=[job, deadline], daemon=True).start()
             {"tune": _tune, "precompute": _precompute}[request.pop("task")](request, reporter)
             status.state = "done"
         except BaseException as error:
             if job.cancel_file.exists():  # a library may have wrapped the interruption in its own error
                 status.state = "cancelled"
+            elif time.monotonic() > deadline:
+                status.state, status.error = "failed", "It took longer than this server allows."
             elif isinstance(error, ClipvizError | OSError):
                 status.state, status.error = "failed", explain(error)
             else:

@@ -18,5 +18,6 @@ def export_embeddings(study: Study, folder: str | Path) -> None:
         )
         for name, record in study.records.items()
     ]
-    content = EmbeddingsFolder(study.samples.drop(columns="key"), study.classes, study.templates, backbones)
+    samples = study.samples.drop(columns="key").assign(split=study.samples[study.split])
+    content = EmbeddingsFolder(samples, study.class_names, study.templates, backbones)
     write_embeddings_folder(Path(folder).expanduser(), content)

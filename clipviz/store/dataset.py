@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -19,6 +19,7 @@ from clipviz.data.images import SKETCH_SIDE, content_key, sketch
 from clipviz.data.prompts import fill
 from clipviz.data.source import Packed
 from clipviz.errors import MAKE_ROOM, ClipvizError
+from clipviz.progress import Progress
 from clipviz.store.files import PARTIAL_SUFFIX, is_intact, write_immutable, write_json
 from clipviz.store.records import FORMAT_VERSION, BackboneRecord, Manifest
 from clipviz.store.shards import Thumbnails, Vectors
@@ -175,7 +176,7 @@ class StoredDataset:
             if unpacked != self.folder / manifest.image_root:
                 shutil.rmtree(unpacked)
 
-    def unpack(self, packed: Packed, count: int, progress: Callable[[str, int, int], None]) -> str:
+    def unpack(self, packed: Packed, count: int, progress: Progress) -> str:
         """Returns the image root. A folder has its final name only when it is whole."""
         root = Path(_ORIGINALS, packed.stamp())
         if not (self.folder / root).is_dir():

@@ -1,7 +1,9 @@
 """What the cache's JSON files hold."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from clipviz import access
 
 FORMAT_VERSION = 1
 DEFAULT_PROMPTS = "default"
@@ -21,6 +23,13 @@ class BackboneRecord:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     images_per_second: float | None = None  # the image tower's fastest batch, which other load disturbs least
 
+    def as_served(self) -> "BackboneRecord":
+        """A public server does not show where a checkpoint is."""
+        is_path = not self.weights.startswith("hf-hub:") and any(
+            mark in self.weights.partition(":")[2] for mark in "/\\"
+        )
+        return replace(self, weights="") if is_path and access.public() else self
+
     def same_weights(self, other: "BackboneRecord") -> bool:
         """Imported embeddings have no checksum, so they are taken at their word."""
         return self.checksum == other.checksum if self.checksum and other.checksum else self.weights == other.weights
@@ -34,6 +43,7 @@ class Manifest:
     source: str = ""  # what it was made from
     reading: dict[str, Any] = field(default_factory=dict)  # the options with which that was read
     labels: list[str] = field(default_factory=list)  # what the source calls the classes, if not their names
+    prompt_names: list[str] = field(default_factory=list)  # how prompts spell them, in an export of a prompt set
     group_column: str = ""
     image_root: str = ""  # where the originals were; from the dataset's folder, if they were unpacked into it
     imported: bool = False

@@ -1,6 +1,7 @@
 """What is made from a dataset after precompute: tuning runs, outlier pools, prompt sets and the running job."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clipviz import access
 from clipviz.data.images import content_key
 from clipviz.errors import ClipvizError
 from clipviz.paths import cache_folder, demo_folder
@@ -19,6 +21,8 @@ from clipviz.store.shards import Vectors
 
 _PROMPT_SET, _DERIVED = "prompt set", "derived result"
 _WORTH_KEEPING_SECONDS = 0.1
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,15 @@ class PromptSet:
 
 
 class Workspace:
-    """Lies in the dataset's folder. The demo is read-only, so what is made from it goes to the user's cache."""
+    """Lies in the dataset's folder. The demo is read-only, so what is made from it goes to the user's cache.
 
-    def __init__(self, dataset: StoredDataset) -> None:
-        self.folder = cache_folder() / ".demo" if dataset.folder == demo_folder() else dataset.folder
-        self.job_folder = self.folder / "job"
-        self._readable = [dataset.folder, self.folder]
+    With `scratch`, new things go there instead.
+    """
+
+    def __init__(self, dataset: StoredDataset, scratch: Path | None = None) -> None:
+        own = cache_folder() / ".demo" if dataset.folder == demo_folder() else dataset.folder
+        self.folder = scratch or own
+        self._readable = [dataset.folder, own, self.folder]
 
     def run_files(self) -> list[Path]:
         return self._files("runs/*.safetensors")
@@ -47,6 +54,9 @@ class Workspace:
     def owns_run(self, identity: str) -> bool:
         return self._run_file(identity).exists()
 
+    def own_run_count(self) -> int:
+        return len(list(self.folder.glob("runs/*.safetensors")))
+
     def delete_run(self, identity: str) -> None:
         self._run_file(identity).unlink(missing_ok=True)
 
@@ -56,16 +66,21 @@ class Workspace:
     def save_outlier_pools(self, key: str, pools: Mapping[str, Sequence[str]]) -> None:
         write_json(self.folder / "outliers" / f"{key}.json", pools)
 
-    def derived(self, key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-        """Arrays that are slow to compute and safe to lose."""
-        file = self.folder / "derived" / f"{key}.safetensors"
-        with suppress(ClipvizError), read_bundle(file, _DERIVED) as (_, arrays):
-            return arrays
+    def derived(self, key: str, compute: Callable[[], Arrays], *, always: bool = False) -> Arrays:
+        """Arrays that are safe to lose. They are kept if they were slow to compute, or `always`."""
+        name = f"derived/{key}.safetensors"
+        for file in (folder / name for folder in self._readable):
+            with suppress(ClipvizError), read_bundle(file, _DERIVED) as (_, arrays):
+                return arrays
         started, arrays = time.perf_counter(), compute()
-        if time.perf_counter() - started > _WORTH_KEEPING_SECONDS:
+        if (always or time.perf_counter() - started > _WORTH_KEEPING_SECONDS) and not access.public():
             with suppress(OSError):  # a full or read-only cache can still be browsed
-                write_atomically(file, to_bundle(_DERIVED, {}, arrays))
+                write_atomically(self.folder / name, to_bundle(_DERIVED, {}, arrays))
         return arrays
+
+    def copy_outlier_pools(self, other: "Workspace") -> None:
+        for path in self._files("outliers/*.json"):
+            write_atomically(other.folder / "outliers" / path.name, path.read_bytes())
 
     def prompt_files(self) -> list[Path]:
         return self._files("prompts/*.safetensors")
@@ -102,4 +117,4 @@ class Workspace:
 
 def word_vectors(checksum: str) -> Vectors:
     """Outlier words' embeddings, which all datasets share."""
-    return Vectors(cache_folder() / ".words" / checksum)
+    return Vectors(Path(os.environ.get("CLIPVIZ_WORDS") or cache_folder() / ".words", checksum))

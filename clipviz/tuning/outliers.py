@@ -10,7 +10,6 @@ from clipviz.analysis.normalization import unit
 from clipviz.analysis.study import Study
 from clipviz.data.images import content_key
 from clipviz.errors import ClipvizError
-from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe
 
 POOL_SIZE = 5000
@@ -56,7 +55,7 @@ def pool(study: Study, recipe: TuneRecipe, checksum: str, embed: Embed) -> list[
 def _ranked_ends(study: Study, base_names: list[str], checksum: str, embed: Embed) -> dict[str, list[str]]:
     """Kept by the weights' checksum, since ranking needs every noun's embedding."""
     words, count = nouns(), POOL_SIZE + 4 * len(study.classes)  # spare words replace those that are class names
-    workspace, key = Workspace(study.dataset), content_key(json.dumps([checksum, base_names, words, count]).encode())
+    workspace, key = study.workspace, content_key(json.dumps([checksum, base_names, words, count]).encode())
     ends = workspace.outlier_pools(key)
     if ends is None:
         ranked = rank(words, base_names, embed)

@@ -9,9 +9,9 @@ import torch
 
 from clipviz.analysis.predictions import Scores
 from clipviz.encode import passes
-from clipviz.encode.passes import Progress, no_progress
 from clipviz.ensemble.model import Features
 from clipviz.ensemble.predict import classify_files
+from clipviz.progress import Progress, no_progress
 from clipviz.tuning.learners import Words, make_learner
 from clipviz.tuning.runs import Run
 from clipviz.tuning.training import per_image_logits

@@ -73,6 +73,13 @@ class TuneRecipe:
         }
         return ", ".join([name + ("†" if self.dagger else ""), *(text for text, shown in details.items() if shown)])
 
+    @property
+    def backbones(self) -> set[str]:
+        return {self.backbone}
+
+    def renamed(self, backbones: Mapping[str, str]) -> "TuneRecipe":
+        return replace(self, backbone=backbones[self.backbone])
+
     def classes(self, group: str, count: int) -> np.ndarray:
         """`base`, `new` or `all` of `count` classes."""
         everything = np.arange(count)
@@ -82,6 +89,10 @@ class TuneRecipe:
         return content_key(f"{asdict(self)}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
 
 
+def default_backbone(study: Study) -> str:
+    return DEFAULT_BACKBONE if DEFAULT_BACKBONE in study.backbones else study.backbones[0]
+
+
 def first_half(study: Study) -> tuple[int, ...]:
     return tuple(range(math.ceil(len(study.classes) / 2)))
 
@@ -89,7 +100,7 @@ def first_half(study: Study) -> tuple[int, ...]:
 def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
     """The recipe, checked, with defaults filled in and settings that have no effect reset."""
     tuner, count = recipe.tuner, len(study.classes)
-    backbone = recipe.backbone or (DEFAULT_BACKBONE if DEFAULT_BACKBONE in study.backbones else study.backbones[0])
+    backbone = recipe.backbone or default_backbone(study)
     recipe = replace(
         recipe,
         backbone=study.known(backbone),

@@ -72,14 +72,16 @@ class Run:
 
 def load_run(path: Path) -> Run:
     with read_bundle(path, KIND) as (header, arrays):
-        recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record"))
+        recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record")).as_served()
         return Run(**header, recipe=recipe, record=record, arrays=arrays)
 
 
-def kept_runs(study: Study, on_damage: Callable[[ClipvizError], None] | None = None) -> list[Run]:
+def kept_runs(
+    study: Study, on_damage: Callable[[ClipvizError], None] | None = None, workspace: Workspace | None = None
+) -> list[Run]:
     """Oldest first, stale ones included. With `on_damage`, a file that cannot be read is reported and skipped."""
     runs = []
-    for path in Workspace(study.dataset).run_files():
+    for path in (workspace or study.workspace).run_files():
         try:
             runs.append(load_run(path))
         except ClipvizError as error:

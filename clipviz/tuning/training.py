@@ -13,9 +13,9 @@ from clipviz.data.images import content_key
 from clipviz.data.prompts import fill
 from clipviz.encode import passes
 from clipviz.encode.backbone import Backbone
-from clipviz.encode.passes import Progress, no_progress
 from clipviz.ensemble import Trainer
-from clipviz.store.workspace import Workspace, word_vectors
+from clipviz.progress import Progress, no_progress
+from clipviz.store.workspace import word_vectors
 from clipviz.tuning import outliers
 from clipviz.tuning.diagnostics import frozen_text
 from clipviz.tuning.learners import Learner, Words, make_learner
@@ -77,7 +77,7 @@ def tune(
         recipe.identity(study), recipe, record, study.classes, study.class_names, study.templates[0], curves, drawn,
         seconds, arrays,
     )  # fmt: skip
-    Workspace(study.dataset).save_run(run.identity, run.to_bytes())
+    study.workspace.save_run(run.identity, run.to_bytes())
     return run
 
 

@@ -18,6 +18,7 @@ from clipviz.data.tables import distinct_lines
 from clipviz.encode import estimates
 from clipviz.encode.weights import PAPER_BACKBONES, parse_weights
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.jobs.datasets import start_precompute
 from clipviz.paths import benchmark_folder
 from clipviz.store import catalog
@@ -70,10 +71,10 @@ def add_form() -> None:
                 if entry.gigabytes
                 else f"It has no download. Put {entry.holds} in"
             )
-            words.finding(f"{words.bold(entry.title)}: {images:,} images in {classes:,} classes.")
-            words.aside(words.plain(f"{'Its files are in' if folder.is_dir() else fetched} {folder}."))
+            words.finding(f"{prose.bold(entry.title)}: {images:,} images in {classes:,} classes.")
+            words.aside(prose.plain(f"{'Its files are in' if folder.is_dir() else fetched} {folder}."))
             words.aside(
-                words.plain(f"The first prompt is “{fill((templates or [DEFAULT_TEMPLATE])[0], entry.first_class)}”")
+                prose.plain(f"The first prompt is “{fill((templates or [DEFAULT_TEMPLATE])[0], entry.first_class)}”")
             )
         else:
             words.aside("Its classes and size are known once it is downloaded.")
@@ -98,14 +99,14 @@ def backbone_choice(offered: Sequence[str], images: int, prompts: int, key: str)
             "Backbone": name,
             "Parameters": f"{estimates.SIZES[name].parameters:.0f} M",
             "Download": "Done" if estimates.is_downloaded(name) else f"{estimates.SIZES[name].megabytes:,.0f} MB",
-            "Estimated time": words.duration(seconds[name]) if images else "",
+            "Estimated time": prose.duration(seconds[name]) if images else "",
         }
         for name in known
     ]
     if rows:
         st.dataframe(pd.DataFrame(rows), hide_index=True)
     if len(known) > 1 and images:
-        st.caption(f"About {words.duration(sum(seconds.values()))} in all. You can browse once the first is done.")
+        st.caption(f"About {prose.duration(sum(seconds.values()))} in all. You can browse once the first is done.")
     return chosen
 
 
@@ -165,7 +166,7 @@ def _preview(source: Source, template: str, above: st.delta_generator.DeltaGener
     with above:
         split = "with its own test split" if "split" in samples else "of which half will be drawn for testing"
         words.finding(
-            f"{words.bold(words.count(len(samples), 'image'))} in {words.bold(words.count(count, 'class'))}, {split}."
+            f"{prose.bold(prose.count(len(samples), 'image'))} in {prose.bold(prose.count(count, 'class'))}, {split}."
         )
         items = []
         for row in samples.drop_duplicates("class_id").head(_PICTURES_SHOWN).itertuples():
@@ -179,9 +180,9 @@ def _preview(source: Source, template: str, above: st.delta_generator.DeltaGener
     table = pd.DataFrame({"Label": source.labels, "Prompt": [fill(template, name) for name in source.classes]})
     st.dataframe(table.join(counts.rename(columns=str.capitalize)), hide_index=True)
     for note in source.notes:
-        words.aside(words.plain(note))
+        words.aside(prose.plain(note))
     if source.skipped:
-        with st.expander(f"{words.count(len(source.skipped), 'file')} will be skipped"):
+        with st.expander(f"{prose.count(len(source.skipped), 'file')} will be skipped"):
             st.dataframe(pd.DataFrame(source.skipped.items(), columns=["path", "reason"]), hide_index=True)
 
 

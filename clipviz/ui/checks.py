@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 import streamlit as st
 
+from clipviz import access
 from clipviz.analysis.checks import NEAR_CHANCE, Check
 from clipviz.analysis.study import Study
+from clipviz.figures import prose
 from clipviz.ui import controls, navigation, words
 from clipviz.ui.cards import Card, Line, cards, data_url
 
@@ -17,7 +19,11 @@ def show_checks(study: Study, checks: Iterable[Check]) -> None:
         with st.container(horizontal=True, vertical_alignment="center", key=f"check-{check.kind}"):
             with st.container(width="stretch"):
                 words.notice(check.text, serious=check.serious)
-            if check.kind == NEAR_CHANCE and st.button("Name the classes", icon=":material/edit:"):
+            if (
+                check.kind == NEAR_CHANCE
+                and not access.public()
+                and st.button("Name the classes", icon=":material/edit:")
+            ):
                 page, query = ("prompts", {}) if study.manifest.imported else ("datasets", {"manage": study.name})
                 st.switch_page(navigation.page_file(page), query_params=query)
             elif (check.table is not None or len(check.pairs)) and st.button("Show", f"show-{check.kind}"):
@@ -26,7 +32,7 @@ def show_checks(study: Study, checks: Iterable[Check]) -> None:
 
 @st.dialog("Check", width="large")
 def _evidence(study: Study, check: Check) -> None:
-    words.finding(words.plain(check.text))
+    words.finding(prose.plain(check.text))
     if len(rows := check.pairs[:_PAIRS_SHOWN].ravel()):
         items = [
             Card(

@@ -8,26 +8,13 @@ import streamlit as st
 from clipviz.analysis.agreement import Agreement, subsets
 from clipviz.ensemble import Recipe, evaluation
 from clipviz.ensemble.evaluation import ALL_SHOTS, BEST_PROBE, methods_for, shot_counts
-from clipviz.figures import ensembles
+from clipviz.figures import ensembles, tables
 from clipviz.figures.ensembles import LABELS
 from clipviz.ui import controls, view
 from clipviz.ui.live import live_chart
 
 RESCUED = "Rescued"
 _SEEDS = 3
-_COLUMNS = {
-    "method": "Method",
-    "accuracy": "Accuracy",
-    "published": "Published (5 backbones)",
-    "gain": "Gain",
-    "gain_low": "95% low",
-    "gain_high": "95% high",
-    "p": "McNemar p",
-    "gap_recovered": "Gap recovered (%)",
-    "ece": "ECE",
-    "labels": "Labels",
-    "seconds": "Seconds",
-}
 
 
 def _inputs(recipe: Recipe) -> Recipe:
@@ -42,9 +29,7 @@ def all_methods(recipe: Recipe) -> None:
     table = live_chart("methods", _inputs(recipe), rows, lambda table, _: ensembles.gains(table), _show)
     st.caption("The paper’s Tables 2 and 4, with 95% paired intervals. Click a method to open it.")
     if len(table):
-        table = table.assign(method=table["method"].map(LABELS), p=table["p_value"].map(evaluation.format_p))
-        table = table[list(_COLUMNS)].dropna(axis="columns", how="all").round(2).rename(columns=_COLUMNS)
-        st.dataframe(table, hide_index=True, placeholder="", height="content")
+        st.dataframe(tables.methods(table).round(2), hide_index=True, placeholder="", height="content")
 
 
 def label_curves(recipe: Recipe) -> None:

@@ -10,9 +10,11 @@ from clipviz.analysis.predictions import TOP, Predictions
 from clipviz.analysis.study import Study
 from clipviz.data.images import UnreadableImage, decode, thumbnail
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.figures.style import Colours
 from clipviz.ui import view, words
 from clipviz.ui.cards import Card, Line, cards, data_url
+from clipviz.ui.link import copy_link
 
 _LARGE_SIDE = 720
 _NEIGHBOURS = 8
@@ -44,9 +46,9 @@ def large_picture(study: Study, row: int) -> None:
         picture = study.thumbnails([row])[0]
     path, split = study.samples["path"].iat[row], study.samples[study.split].iat[row]
     cards([Card(id=path, picture=data_url(picture))], "large", min_width=200, stretch=True)
-    words.finding(f"Labelled {words.bold(study.class_labels[study.labels[row]])}")
+    words.finding(f"Labelled {prose.bold(study.class_labels[study.labels[row]])}")
     extras = [f"{column}: {study.samples[column].iat[row]}" for column in study.extra_columns]
-    words.aside(words.plain(" · ".join([path, split, *extras])))
+    words.aside(prose.plain(" · ".join([path, split, *extras])))
 
 
 def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> list[Line]:
@@ -75,6 +77,8 @@ def _dialog(members: Sequence[Predictions], colours: Colours, explain: Callable[
     left, right = st.columns([2, 3])
     with left:
         large_picture(study, row)
+        with st.container(width=120):
+            copy_link("image-link")
     with right:
         if explain:
             explain(row)

@@ -5,6 +5,7 @@ import pandas as pd
 import streamlit as st
 
 from clipviz.analysis.study import Study
+from clipviz.figures import prose
 from clipviz.ui import controls, words
 
 _MOST_LISTED = 2000
@@ -21,8 +22,8 @@ def column_filters(study: Study, rows: np.ndarray) -> tuple[np.ndarray, str]:
             passing, condition = _filter(study.samples[column].iloc[rows], words.escape(column), f"where.{column}")
             if condition:
                 kept &= passing.to_numpy()
-                clauses.append(f"{words.plain(column)} {words.bold(condition)}")
-    return kept, f", with {words.join(clauses)}" if clauses else ""
+                clauses.append(f"{prose.plain(column)} {prose.bold(condition)}")
+    return kept, f", with {prose.join(clauses)}" if clauses else ""
 
 
 def _filter(cells: pd.Series, label: str, key: str) -> tuple[pd.Series, str]:

@@ -8,6 +8,7 @@ import streamlit as st
 
 from clipviz.analysis.browsing import ORDERS, ordered, selection_table
 from clipviz.analysis.predictions import Predictions, check_comparable
+from clipviz.figures import prose
 from clipviz.figures.style import Colours
 from clipviz.ui import controls, detail, view, words
 from clipviz.ui.cards import Card, Line, cards, data_url
@@ -42,7 +43,7 @@ def gallery(
             lambda: selection_table(study, members, positions), f"{study.name}-selection", disabled=not total
         )
     with heading:
-        words.finding(f"{words.bold(words.count(total, 'image'))} {description}{conditions}")
+        words.finding(f"{prose.bold(prose.count(total, 'image'))} {description}{conditions}")
     if total:
         grid, pages = st.container(), -(-total // PAGE_SIZE)
         _restart_paging(hash(members[0].rows[positions].tobytes()))

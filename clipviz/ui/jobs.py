@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from clipviz.figures import prose
 from clipviz.figures.tuning import loss_curves
 from clipviz.jobs.job import Job
 from clipviz.ui import controls, words
@@ -15,7 +16,7 @@ def progress(job: Job, key: str, heading: str = "") -> None:
         st.rerun()
     with st.container(border=True, key=key):
         with st.container(horizontal=True, vertical_alignment="center"):
-            left = "" if status.seconds_left is None else f", about {words.duration(status.seconds_left)} left"
+            left = "" if status.seconds_left is None else f", about {prose.duration(status.seconds_left)} left"
             count = f" {status.done:,} of {status.total:,}{left}" if status.total else ""
             which = f"Run {len(status.finished) + 1} of {status.runs}. " if status.runs > 1 else ""
             label = heading or status.label

@@ -10,6 +10,7 @@ from clipviz.data.source import Reading
 from clipviz.encode.targets import origin_of
 from clipviz.encode.weights import PAPER_BACKBONES
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.jobs.datasets import delete_dataset, precompute_job, start_precompute
 from clipviz.paths import demo_folder
 from clipviz.store.dataset import StoredDataset
@@ -30,10 +31,10 @@ def dataset_row(dataset: StoredDataset) -> None:
     with st.container(border=True):
         row = st.container(horizontal=True, vertical_alignment="center")
         with row.container(width="stretch", gap="xxsmall"):
-            words.finding(words.bold(name))
+            words.finding(prose.bold(name))
             try:
                 study = view.describe(dataset)
-                words.aside(words.plain(_summary(study)))
+                words.aside(prose.plain(_summary(study)))
             except ClipvizError as error:
                 words.notice(str(error), serious=True)
         with row:
@@ -60,14 +61,14 @@ def delete_button(name: str, key: str = "delete") -> None:
 
 def _summary(study: Study) -> str:
     source = "the demo" if study.dataset.folder == demo_folder() else study.manifest.source
-    counts = f"{words.count(len(study.labels), 'image')} in {words.count(len(study.classes), 'class')}"
+    counts = f"{prose.count(len(study.labels), 'image')} in {prose.count(len(study.classes), 'class')}"
     return f"{counts} · {', '.join(study.backbones)} · {study.dataset.size() / 1e6:,.0f} MB · {source}"
 
 
 def _manage(study: Study) -> None:
     name, manifest = study.name, study.manifest
     if manifest.skipped:
-        with st.expander(f"Skipped: {words.count(len(manifest.skipped), 'file')}"):
+        with st.expander(f"Skipped: {prose.count(len(manifest.skipped), 'file')}"):
             st.dataframe(pd.DataFrame(manifest.skipped)[["path", "reason"]], hide_index=True)
     origin, (left, right) = origin_of(study.dataset), st.columns(2, gap="large")
     with left:

@@ -6,6 +6,7 @@ from typing import Any
 
 import streamlit as st
 
+from clipviz import access
 from clipviz.paths import app_folder
 
 _ICONS = {
@@ -20,7 +21,9 @@ _ICONS = {
     "prompts": "edit_note",
     "prompt_tuning": "tune",
     "datasets": "folder_open",
+    "share": "ios_share",
 }
+_PRIVATE = ("prompts", "datasets", "share")  # they write, read paths or load models
 VERDICTS = ("Right", "Wrong", "Either")
 
 
@@ -37,6 +40,7 @@ def pages() -> list[Any]:
             default=name == "overview",
         )
         for name, icon in _ICONS.items()
+        if not (name in _PRIVATE and access.public())
     ]
 
 

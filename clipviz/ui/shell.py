@@ -4,6 +4,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from clipviz.ensemble import caps
 from clipviz.ui import controls, navigation, sidebar, words
 
 HERE = Path(__file__).parent
@@ -14,7 +15,7 @@ st.html(HERE / "shell.css")
 page = st.navigation(navigation.pages(), expanded=True)
 st.set_page_config(page_title=f"{page.title} · clipviz")
 controls.note_page(page.title)
-with words.explaining():
+with words.explaining(), caps.time_limit(caps.PUBLIC_PAGE_SECONDS):
     sidebar.draw()
     if page.title != "Datasets":
         page.run()

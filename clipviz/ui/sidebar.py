@@ -6,10 +6,12 @@ from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.analysis.normalization import DEFAULT_NORMALIZATION, NORMALIZATIONS
 from clipviz.analysis.study import Study
 from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.store import catalog
 from clipviz.store.records import DEFAULT_PROMPTS
 from clipviz.store.workspace import Workspace
 from clipviz.ui import controls, words
+from clipviz.ui.link import copy_link
 from clipviz.ui.view import View, open_trainer
 
 _TEMPLATES_SHOWN = 3
@@ -49,7 +51,7 @@ def draw() -> None:
         try:
             trainer, identity = open_trainer(dataset, split, prompts)
         except ClipvizError as error:
-            main.warning(f"{words.escape(str(error))} Until then, pages use the default prompts.")
+            main.warning(f"{words.message(str(error))} Until then, pages use the default prompts.")
             trainer, identity = open_trainer(dataset, split)
         study = trainer.study
         chosen = controls.pick_some(
@@ -75,6 +77,7 @@ def draw() -> None:
             controls.switch("Classifier", classifiers, "classifier", help=_PROBE_HELP, width="stretch") != "Zero-shot"
         )
         _describe(study)
+        copy_link("link")
     backbones = [name for name in study.backbones if name in chosen or not chosen][:MAX_COMPARED]
     st.session_state["view"] = View(trainer, identity, backbones, normalization, probe)
 
@@ -92,9 +95,9 @@ def forget_dataset() -> None:
 
 
 def _describe(study: Study) -> None:
-    prompts = "<br>".join(f"“{words.plain(template)}”" for template in study.templates[:_TEMPLATES_SHOWN])
+    prompts = "<br>".join(f"“{prose.plain(template)}”" for template in study.templates[:_TEMPLATES_SHOWN])
     more = len(study.templates) - _TEMPLATES_SHOWN
     words.aside(
         f"{len(study.test_rows):,} test and {len(study.train_rows):,} training images<br>"
-        f"{words.count(len(study.classes), 'class')}<br>{prompts}" + (f"<br>and {more} more" if more > 0 else "")
+        f"{prose.count(len(study.classes), 'class')}<br>{prompts}" + (f"<br>and {more} more" if more > 0 else "")
     )

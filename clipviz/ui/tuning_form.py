@@ -5,19 +5,31 @@ from typing import Literal
 
 import streamlit as st
 
+from clipviz import access
 from clipviz.analysis.study import Study
 from clipviz.data.tables import distinct_lines
 from clipviz.jobs.tuning import start_tuning, tuning_job
+from clipviz.jobs.visitors import start_for_visitor
 from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, seeded
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
-from clipviz.ui import controls, jobs, words
+from clipviz.ui import controls, jobs, visitor, words
 
 _SOURCE_NAMES = ("Near nouns", "Far nouns", "Random nouns", "The new class names", "My own words")
 
 
-def recipe_form(study: Study) -> tuple[TuneRecipe, list[int]]:
+def may_train() -> bool:
+    public = access.public()
+    return public is None or public.tuning
+
+
+def recipe_form(study: Study, kept: Sequence[Run]) -> tuple[TuneRecipe, list[int]]:
     """The recipe, which is not yet complete, and the seeds."""
+    if not may_train():  # then only the kept runs' protocols are worth choosing among
+        protocols = list(dict.fromkeys((run.recipe.backbone, run.recipe.base) for run in kept)) or [("", ())]
+        labels = [f"{n}: {backbone}, {len(base)} base classes" for n, (backbone, base) in enumerate(protocols, 1)]
+        protocol = protocols[labels.index(controls.pick("Runs on", labels, "on", width=300)) if labels[1:] else 0]
+        return TuneRecipe(backbone=protocol[0], base=protocol[1]), [TuneRecipe.seed]
     method = controls.pick("Tuner", list(TUNERS), "tuner", format_func=lambda name: TUNERS[name].label, width=130)
     backbones = sorted(study.backbones, key=lambda name: name != DEFAULT_BACKBONE)
     backbone = controls.pick("Backbone", backbones, "of", width=150)
@@ -80,9 +92,14 @@ def train_button(
 ) -> None:
     """Trains those that are not among the kept runs."""
     kind: Literal["primary", "secondary"] = "primary" if primary else "secondary"
-    if st.button(label, icon=":material/play_arrow:", disabled=tuning_job(study.dataset).is_active(), type=kind):
+    workspace = visitor.workspace(study)
+    if may_train() and st.button(
+        label, icon=":material/play_arrow:", disabled=tuning_job(workspace).is_active(), type=kind
+    ):
         with words.toasting():
-            if new := untrained(study, recipes, seeds, kept):
+            if (new := untrained(study, recipes, seeds, kept)) and access.public():
+                start_for_visitor(study, new[:1], workspace)
+            elif new:
                 start_tuning(study, new)
             else:
                 st.session_state["notice"] = "That run is already kept. Change a setting or the seed to train another."
@@ -91,7 +108,7 @@ def train_button(
 
 
 def job_panel(study: Study) -> None:
-    job = tuning_job(study.dataset)
+    job = tuning_job(visitor.workspace(study))
     status = job.status()
     if notice := st.session_state.pop("notice", None):
         st.toast(notice, icon=":material/check_circle:")
@@ -104,4 +121,4 @@ def job_panel(study: Study) -> None:
         if status.state == "cancelled":
             st.toast("Cancelled. Finished runs are kept.", icon=":material/stop_circle:")
     if status and status.state == "failed":
-        st.warning(f"The last training failed. {words.escape(status.error)}", icon=":material/error:")
+        st.warning(f"The last training failed. {words.message(status.error)}", icon=":material/error:")

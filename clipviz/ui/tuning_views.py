@@ -1,7 +1,6 @@
 """The Prompt tuning page's views of finished runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,17 +10,17 @@ from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.calibration import reliability
 from clipviz.analysis.normalization import chunks
 from clipviz.analysis.predictions import Predictions
-from clipviz.analysis.study import Study
+from clipviz.figures import prose
 from clipviz.figures import tuning as figures
 from clipviz.figures.reliability import reliability_diagrams
 from clipviz.figures.style import Colours
 from clipviz.figures.upset import upset
-from clipviz.store.workspace import Workspace
-from clipviz.tuning.diagnostics import score_rows, summary, zero_shot
+from clipviz.tuning.comparison import Comparison
+from clipviz.tuning.diagnostics import score_rows, summary
 from clipviz.tuning.recipe import GROUPS
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES
-from clipviz.ui import controls, view, words
+from clipviz.ui import controls, view, visitor, words
 from clipviz.ui.gallery import gallery
 
 _MEASURES = {"ACE": "ace", "MCE": "mce", "Weighted MCE": "weighted_mce", "PIECE": "piece"}
@@ -42,109 +41,107 @@ def score_table(table: pd.DataFrame) -> None:
     st.dataframe(table, column_config=right, height="content")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """Runs on one backbone and one set of base classes, by label. Charts of images show one seed of each."""
-
-    study: Study
-    by_label: Mapping[str, Sequence[Run]]
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for seeds in self.by_label.values() for run in seeds]
-
-    @property
-    def colours(self) -> Colours:
-        return figures.run_colours(list(self.by_label))
-
-    def members(self, group: str) -> list[Predictions]:
-        shared = set.intersection(*({run.recipe.seed for run in seeds} for seeds in self.by_label.values()))
-        firsts = [min(seeds, key=lambda run: run.recipe.seed not in shared) for seeds in self.by_label.values()]
-        return [zero_shot(self.study, firsts[0].recipe, group), *(run.predictions(self.study, group) for run in firsts)]
-
-    def reliability(self) -> None:
-        columns = st.columns(2, gap="large")
-        # Tuned models put few images in the low equal-width bins, which makes those curves jump.
-        by_mass = controls.switch("Bins of equal", ["Mass", "Width"], "tuning_bins") == "Mass"
-        for column, group in zip(columns, GROUPS, strict=True):
-            curves = {m.name: reliability(m.confidence, m.correct, equal_mass=by_mass) for m in self.members(group)}
-            diagram = reliability_diagrams(
-                curves, self.colours, overlaid=True, height=420, measure="ACE" if by_mass else "ECE"
-            )
-            with column:
-                words.section(f"{group.capitalize()} classes")
-                controls.chart(diagram, f"{group}-reliability")
-        st.caption("A curve below the diagonal is overconfident. Each run is drawn for one seed, a shared one if any.")
-
-    def images(self) -> None:
-        with st.container(horizontal=True, gap="medium"):
-            agreement = Agreement(self.members(_group()))
-            right = controls.pick_some("Right, with the others wrong", agreement.names, "right", placeholder="None")
-        plot = upset(agreement, self.colours, by_size=False, is_chosen=lambda members: set(members) == set(right))
-        controls.chart(plot, "upset", lambda members: controls.set_controls(right=members))
-        who = f"only {words.join([words.bold(name) for name in right])}" if right else "none"
-        gallery(agreement.exactly(right), list(agreement.members.values()), f"with {who} right", self.colours)
-
-    def more_scores(self) -> None:
-        score_table(summary(scores(self.runs), _MEASURES, with_means=False))
-        st.caption(
-            "MCE is the largest gap of any bin; the poster’s authors have weighted it by size. PIECE also bins by "
-            "closeness to the base classes’ validation images, and is blank without any."
+def reliability_curves(comparison: Comparison) -> None:
+    columns = st.columns(2, gap="large")
+    # Tuned models put few images in the low equal-width bins, which makes those curves jump.
+    by_mass = controls.switch("Bins of equal", ["Mass", "Width"], "tuning_bins") == "Mass"
+    for column, group in zip(columns, GROUPS, strict=True):
+        curves = {m.name: reliability(m.confidence, m.correct, equal_mass=by_mass) for m in comparison.members(group)}
+        diagram = reliability_diagrams(
+            curves, _colours(comparison), overlaid=True, height=420, measure="ACE" if by_mass else "ECE"
         )
-        words.section("Post-hoc baselines")
-        score_table(summary(scores(self.runs, baselines=True), {"ECE": "ece"}))
-        st.caption(
-            "The temperature is fitted on up to four spare images of each base class, and stays at 1 if all are "
-            "right. DAC needs no images."
-        )
+        with column:
+            words.section(f"{group.capitalize()} classes")
+            controls.chart(diagram, f"{group}-reliability")
+    st.caption("A curve below the diagonal is overconfident. Each run is drawn for one seed, a shared one if any.")
 
-    def why(self) -> None:
-        group = _group()
-        members, (left, right) = self.members(group), st.columns(2, gap="large")
-        with left:
-            confidences = {member.name: 100 * member.confidence for member in members}
-            controls.chart(figures.distributions(confidences, self.colours, "Confidence (%)", (0, 100)), "confidence")
-            rows = scores(self.runs)
+
+def images(comparison: Comparison) -> None:
+    with st.container(horizontal=True, gap="medium"):
+        agreement = Agreement(comparison.members(_group()))
+        right = controls.pick_some("Right, with the others wrong", agreement.names, "right", placeholder="None")
+    plot = upset(agreement, _colours(comparison), by_size=False, is_chosen=lambda members: set(members) == set(right))
+    controls.chart(plot, "upset", lambda members: controls.set_controls(right=members))
+    who = f"only {prose.join([prose.bold(name) for name in right])}" if right else "none"
+    gallery(agreement.exactly(right), list(agreement.members.values()), f"with {who} right", _colours(comparison))
+
+
+def more_scores(comparison: Comparison) -> None:
+    score_table(summary(scores(comparison.runs), _MEASURES, with_means=False))
+    st.caption(
+        "MCE is the largest gap of any bin; the poster’s authors have weighted it by size. PIECE also bins by "
+        "closeness to the base classes’ validation images, and is blank without any."
+    )
+    words.section("Post-hoc baselines")
+    score_table(summary(scores(comparison.runs, baselines=True), {"ECE": "ece"}))
+    st.caption(
+        "The temperature is fitted on up to four spare images of each base class, and stays at 1 if all are "
+        "right. DAC needs no images."
+    )
+
+
+def why(comparison: Comparison) -> None:
+    group = _group()
+    members, (left, right) = comparison.members(group), st.columns(2, gap="large")
+    with left:
+        confidences = {member.name: 100 * member.confidence for member in members}
+        controls.chart(
+            figures.distributions(confidences, _colours(comparison), "Confidence (%)", (0, 100)), "confidence"
+        )
+        rows = scores(comparison.runs)
+        controls.chart(
+            figures.divergence_against_confidence(rows[rows["classes"] == group], _colours(comparison)), "divergence"
+        )
+        st.caption(
+            "Divergence is the mean cosine distance from a class’s text feature to its five nearest. Spreading "
+            "them raises confidence; each bar runs from confidence to accuracy."
+        )
+    with right:
+        largest = {member.name: _largest_logits(member) for member in members}
+        controls.chart(figures.distributions(largest, _colours(comparison), "Largest logit"), "logits")
+        conflicts = {
+            label: np.array(found)
+            for label, seeds in comparison.by_label.items()
+            if (found := [step["conflict"] for run in seeds for step in run.curves if "conflict" in step])
+        }
+        if conflicts:
             controls.chart(
-                figures.divergence_against_confidence(rows[rows["classes"] == group], self.colours), "divergence"
+                figures.distributions(conflicts, _colours(comparison), "Gradient cosine", (-1, 1)), "conflict"
             )
-            st.caption(
-                "Divergence is the mean cosine distance from a class’s text feature to its five nearest. Spreading "
-                "them raises confidence; each bar runs from confidence to accuracy."
-            )
-        with right:
-            largest = {member.name: _largest_logits(member) for member in members}
-            controls.chart(figures.distributions(largest, self.colours, "Largest logit"), "logits")
-            conflicts = {
-                label: np.array(found)
-                for label, seeds in self.by_label.items()
-                if (found := [step["conflict"] for run in seeds for step in run.curves if "conflict" in step])
-            }
-            if conflicts:
-                controls.chart(figures.distributions(conflicts, self.colours, "Gradient cosine", (-1, 1)), "conflict")
-                st.caption(
-                    "Between the task’s gradient and the regulariser’s, every third step. Below 0 they pull apart."
-                )
+            st.caption("Between the task’s gradient and the regulariser’s, every third step. Below 0 they pull apart.")
 
-    def details(self) -> None:
-        named = {f"{run.recipe.label}, seed {run.recipe.seed}": run for run in reversed(self.runs)}
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            run, workspace = named[controls.pick("Run", list(named), "run", width=360)], Workspace(self.study.dataset)
-            name = f"{self.study.name}-{run.recipe.method}-{run.identity[:6]}.safetensors"
-            st.download_button("Save run", run.to_bytes, name, icon=":material/download:", on_click="ignore")
-            with st.popover("Delete", icon=":material/delete:", disabled=not workspace.owns_run(run.identity)):
-                st.button("Delete this run for good", on_click=workspace.delete_run, args=(run.identity,))
+
+def details(comparison: Comparison) -> None:
+    named = {f"{run.recipe.label}, seed {run.recipe.seed}": run for run in reversed(comparison.runs)}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        run, workspace = named[controls.pick("Run", list(named), "run", width=360)], visitor.workspace(comparison.study)
+        name = f"{comparison.study.name}-{run.recipe.method}-{run.identity[:6]}.safetensors"
+        st.download_button("Save run", run.to_bytes, name, icon=":material/download:", on_click="ignore")
+        with st.popover("Delete", icon=":material/delete:", disabled=not workspace.owns_run(run.identity)):
+            st.button("Delete this run for good", on_click=workspace.delete_run, args=(run.identity,))
+    words.aside(
+        f"{run.recipe.tuner.summary} {prose.count(len(run.curves), 'step')} "
+        f"of the {SCHEDULES[run.recipe.schedule]}, in {run.seconds:.0f} s."
+    )
+    controls.chart(figures.loss_curves(run.curves, 0, height=280), "losses")
+    if run.outliers:
+        words.section(f"{prose.count(len(run.outliers), 'outlier word')} in use")
         words.aside(
-            f"{run.recipe.tuner.summary} {words.count(len(run.curves), 'step')} "
-            f"of the {SCHEDULES[run.recipe.schedule]}, in {run.seconds:.0f} s."
+            prose.plain(", ".join(run.outliers[:_WORDS_SHOWN])) + (", …" if len(run.outliers) > _WORDS_SHOWN else "")
         )
-        controls.chart(figures.loss_curves(run.curves, 0, height=280), "losses")
-        if run.outliers:
-            words.section(f"{words.count(len(run.outliers), 'outlier word')} in use")
-            words.aside(
-                words.plain(", ".join(run.outliers[:_WORDS_SHOWN]))
-                + (", …" if len(run.outliers) > _WORDS_SHOWN else "")
-            )
+
+
+VIEWS = {
+    "Reliability": reliability_curves,
+    "Fixed and broken": images,
+    "Why": why,
+    "More scores": more_scores,
+    "One run": details,
+}
+
+
+def _colours(comparison: Comparison) -> Colours:
+    return figures.run_colours(list(comparison.by_label))
 
 
 def _group() -> str:

@@ -1,14 +1,18 @@
 """Sentences on a page. Users' text passes through here so that it stays text."""
 
-import html
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import streamlit as st
 
+from clipviz import access
 from clipviz.ensemble.trainer import CannotFit
 from clipviz.errors import ClipvizError, explain
+from clipviz.figures.prose import plain
+from clipviz.paths import app_folder, cache_folder
 
 
 def escape(text: str) -> str:
@@ -16,13 +20,12 @@ def escape(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
 
 
-def bold(text: object) -> str:
-    """For `finding` and `aside`, which take HTML."""
-    return f"<b>{html.escape(str(text))}</b>"
-
-
-def plain(text: str) -> str:
-    return html.escape(text)
+def message(text: str) -> str:
+    """A problem, for an alert. Visitors to a public server are not told where its files are."""
+    if access.public():
+        for folder in (cache_folder(), app_folder(), Path.home(), tempfile.gettempdir()):
+            text = re.sub(re.escape(str(folder)) + r"\S*", "a file on the server", text)
+    return escape(text).replace("\n", "  \n")
 
 
 def title(text: str) -> None:
@@ -46,7 +49,7 @@ def notice(text: str, *, serious: bool = False) -> None:
 
 
 def error(problem: ClipvizError | OSError) -> None:
-    st.error(escape(explain(problem)).replace("\n", "  \n"), icon=":material/error:")
+    st.error(message(explain(problem)), icon=":material/error:")
 
 
 @contextmanager
@@ -63,7 +66,7 @@ def toasting() -> Iterator[None]:
     try:
         yield
     except (ClipvizError, OSError) as problem:
-        st.toast(escape(explain(problem)), icon=":material/error:", duration="long")
+        st.toast(message(explain(problem)), icon=":material/error:", duration="long")
 
 
 @contextmanager
@@ -72,19 +75,5 @@ def explaining_misfits(kind: type[ClipvizError] = CannotFit) -> Iterator[None]:
     try:
         yield
     except kind as reason:
-        st.info(escape(str(reason)), icon=":material/info:")
+        st.info(message(str(reason)), icon=":material/info:")
         st.stop()
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def join(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

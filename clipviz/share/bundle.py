@@ -1,0 +1,77 @@
+"""A folder that runs as a public dashboard on Streamlit Community Cloud or in a container."""
+
+import re
+import shutil
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from clipviz.access import Public
+from clipviz.analysis.study import Study
+from clipviz.paths import app_folder, bundle_file
+from clipviz.share.exporting import Export
+from clipviz.tuning.recipe import default_backbone
+
+_FOR_TUNING = {"open-clip-torch", "torch", "torchvision"}
+_FOR_PRECOMPUTE = {"openpyxl", "tqdm"}
+_LEFT_OUT = shutil.ignore_patterns("__pycache__", "bundled", "cli", "share", "__main__.py", ".*", "*.pyc", "*~")
+_PRIVATE_PAGES = shutil.ignore_patterns("__pycache__", ".*", "datasets.py", "prompts.py", "share.py")
+_DOCKERFILE = """FROM python:{python}-slim
+RUN useradd --create-home --uid 1000 viewer
+WORKDIR /app
+COPY requirements.txt .
+RUN pip install --no-cache-dir -r requirements.txt
+COPY --chown=viewer . .
+USER viewer
+EXPOSE 8501
+CMD ["sh", "-c", "exec streamlit run app.py --server.port=${{PORT:-8501}}"]
+"""
+_README = """# {names}: a clipviz dashboard
+
+With Python {python} or later:
+
+    pip install -r requirements.txt
+    streamlit run app.py
+
+On Streamlit Community Cloud, choose this repository and `app.py`. For a container host, use the Dockerfile.
+To require a password, set `CLIPVIZ_PASSWORD` as an environment variable or a Streamlit secret.
+"""
+
+
+def write_bundle(export: Export, folder: Path) -> None:
+    tuning, python = export.options.live_tuning, "{}.{}".format(*sys.version_info)
+    shutil.copytree(Path(__file__).parents[1], folder / "clipviz", ignore=_LEFT_OUT)
+    shutil.copytree(app_folder() / "pages", folder / "pages", ignore=_PRIVATE_PAGES)
+    shutil.copy(app_folder() / "app.py", folder)
+    (folder / "cache").mkdir()
+    for original, study in zip(export.originals, export.studies, strict=True):
+        if tuning:
+            original.workspace.copy_outlier_pools(study.workspace)
+        study.dataset.folder.rename(folder / "cache" / study.name)
+
+    names = [study.name for study in export.studies]
+    fetched = sorted(set(filter(None, map(_tuned_weights, export.studies)))) if tuning else []
+    config = (app_folder() / ".streamlit" / "config.toml").read_text(encoding="utf-8")
+    files = {
+        bundle_file().name: Public(names, tuning, fetched).to_json(),
+        "requirements.txt": "".join(f"{line}\n" for line in _requirements(tuning)),
+        ".streamlit/config.toml": re.sub(r"address = .*\nallowedHosts = .*\n", 'fileWatcherType = "none"\n', config),
+        "Dockerfile": _DOCKERFILE.format(python=python),
+        "README.md": _README.format(names=", ".join(names), python=python),
+        ".gitignore": "__pycache__/\n.venv/\n.streamlit/secrets.toml\n",
+        ".dockerignore": ".git\n.venv\n.streamlit/secrets.toml\n",
+    }
+    for path, text in files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text, encoding="utf-8")
+
+
+def _tuned_weights(study: Study) -> str:
+    return study.records[default_backbone(study)].weights
+
+
+def _requirements(tuning: bool) -> list[str]:
+    """clipviz's own, at the versions that made the export."""
+    required = [re.split(r"[^\w.-]", line)[0] for line in metadata.requires("clipviz") or [] if "extra ==" not in line]
+    names = {name.lower().replace("_", "-") for name in required} - _FOR_PRECOMPUTE - (set() if tuning else _FOR_TUNING)
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]

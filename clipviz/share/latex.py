@@ -1,0 +1,58 @@
+"""Tables as booktabs LaTeX, in which users' text stays text."""
+
+import re
+
+import pandas as pd
+
+from clipviz.figures.tables import as_text
+
+_SYMBOLS = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end, a bracket or a star would be read as its option
+    "*": "{*}",
+    "`": r"\textasciigrave{}",
+    "λ": r"$\lambda$",
+    "†": r"$\dagger$",
+    "±": r"$\pm$",
+    "•": r"$\bullet$",
+    "−": "$-$",
+}
+DOCUMENT = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[margin=15mm]{geometry}
+\usepackage{booktabs}
+\begin{document}
+%s
+\end{document}
+"""
+
+
+def escape(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", "".join(_SYMBOLS.get(char, char) for char in " ".join(text.split())))
+
+
+def latex_table(table: pd.DataFrame, caption: str, label: str, command: str) -> str:
+    cells, alignment = as_text(table), ""
+    for name in table:
+        numeric = pd.api.types.is_numeric_dtype(table[name])
+        alignment += "r" if numeric or cells[name].str.match(r"[\d±. /]*$").all() else "l"
+        if numeric:
+            cells[name] = cells[name].str.replace("-", "−")
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [list(map(str, table)), *cells.to_numpy()])
+    lines = [
+        f"% Regenerate with: {' '.join(command.splitlines())}",
+        r"\begin{table*}[t]",
+        r"\centering" + (r"\scriptsize\setlength{\tabcolsep}{3pt}" if len(alignment) > 8 else r"\small"),
+        rf"\caption{{{escape(caption)}}}",
+        rf"\label{{tab:{label}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,70 @@
+"""The server around the pages: who may reach it, and when it turns public."""
+
+import ipaddress
+import os
+from pathlib import Path
+
+import streamlit as st
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from clipviz import access
+from clipviz.ui.password import PasswordMiddleware
+
+SHELL = str(Path(__file__).with_name("shell.py"))
+_PASSWORD = "CLIPVIZ_PASSWORD"
+
+
+def middleware() -> list[Middleware]:
+    """Also turns the process public if its settings let another machine reach it."""
+    hosts = st.get_option("server.allowedHosts") or ["*"]
+    if not all(map(is_loopback, [st.get_option("server.address"), *hosts])):
+        _go_public()
+    if (settings := access.public()) and settings.fetch:
+        from clipviz.jobs.visitors import fetch_backbones
+
+        fetch_backbones(settings.fetch)
+    # Streamlit checks the Host header on its WebSocket alone. This extends the check to every other route.
+    stack = [Middleware(TrustedHostMiddleware, allowed_hosts=hosts), Middleware(PublicMiddleware)]
+    return [*stack, Middleware(PasswordMiddleware, password=password)] if (password := _password()) else stack
+
+
+def hide_traceback(error: Exception) -> bool:
+    """The log still has it."""
+    if access.public():
+        st.error("Something went wrong on the server. Try another view.", icon=":material/error:")
+    return bool(access.public())
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class PublicMiddleware:
+    """Settings do not say where uvicorn listens when it is started directly. Each connection does."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan" and not is_loopback((scope.get("server") or [None])[0]):
+            _go_public()
+        if scope.get("method") == "PUT" and access.public():
+            await PlainTextResponse("A public demo takes no uploads.", 403)(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+
+def _go_public() -> None:
+    access.go_public(access.public() or access.Public())
+
+
+def _password() -> str:
+    # A secrets file that exists but cannot be parsed raises here, so the server does not start unprotected.
+    has_secrets = any(Path(file).exists() for file in st.get_option("secrets.files"))
+    return str(os.environ.get(_PASSWORD) or (st.secrets.get(_PASSWORD, "") if has_secrets else ""))

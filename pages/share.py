@@ -1,0 +1,97 @@
+"""Give reviewers the evidence: a static site, a dashboard to host, or tables and figures."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import streamlit as st
+
+import clipviz
+from clipviz.figures import prose
+from clipviz.share.anonymous import KEEPABLE
+from clipviz.share.exporting import DEFAULT_MEGABYTES, Options, export
+from clipviz.store import catalog
+from clipviz.ui import view, words
+
+KINDS = {
+    "site": (
+        "Static site",
+        "Opens from a zip or any static host, with no install. Reviewers click through the results and the images.",
+        "Unzip it and open index.html, or put the folder on a static host.",
+    ),
+    "app": (
+        "Hosted dashboard",
+        "This dashboard, read-only, with live ensemble retraining. For Streamlit Community Cloud or a container.",
+        "Push its files to a repository under an anonymous account, and deploy app.py.",
+    ),
+    "paper": (
+        "Tables and figures",
+        "Tables 1 to 5, every subset and DOR as LaTeX and CSV, and the figures as vector files.",
+        "tables.tex compiles them all, and README.md has the command that regenerates them.",
+    ),
+}
+
+shown = view.current()
+
+
+@st.cache_resource(scope="session", on_release=shutil.rmtree, show_spinner=False)
+def session_folder() -> Path:
+    return Path(tempfile.mkdtemp(prefix="clipviz-"))
+
+
+def build(kind: str, options: Options) -> tuple[Path, list[str]]:
+    bar, folder = st.progress(0.0), session_folder() / kind
+    shutil.rmtree(folder, ignore_errors=True)
+
+    def progress(stage: str, done: int, total: int) -> None:
+        bar.progress(done / max(total, 1), words.escape(stage))
+
+    studies = [shown.study if name == shown.study.name else clipviz.open(name) for name in names]
+    notes = export(kind, studies, folder, options, progress=progress)
+    bar.empty()
+    return Path(shutil.make_archive(str(folder), "zip", folder)), notes
+
+
+def card(kind: str) -> None:
+    title, purpose, next_step = KINDS[kind]
+    words.section(title)
+    st.write(purpose)
+    options = Options(
+        shown.backbones if names == [shown.study.name] and shown.backbones != shown.study.backbones else (),
+        shown.normalization,
+        keep,
+        megabytes=st.number_input("Size budget (MB)", 6.0, None, DEFAULT_MEGABYTES, 5.0, "%g") if kind == "site" else 0,
+        figure_format=st.selectbox("Figures", ["pdf", "svg"], format_func=str.upper) if kind == "paper" else "",
+        live_tuning=kind == "app" and st.toggle("Live prompt tuning", help="Adds torch, and needs a host with 2 GB."),
+    )
+    request, built = (shown.identity, names, options), st.session_state.setdefault("built", {})
+    if st.button("Build", f"build-{kind}", type="primary", icon=":material/build:", disabled=not names):
+        built.pop(kind, None)
+        built[kind] = request, *build(kind, options)
+    if kind in built and built[kind][0] == request:
+        _, archive, notes = built[kind]
+        size = f"{archive.stat().st_size / 1e6:.1f} MB"
+        st.download_button(
+            f"Download, {size}",
+            archive.read_bytes,
+            archive.name,
+            key=f"get-{kind}",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+        for note in [*notes, next_step]:
+            words.aside(prose.plain(note))
+
+
+words.title("Share")
+words.finding("Each export is anonymous: it holds no user name, host name, path, file name or photo metadata.")
+with st.container(horizontal=True):
+    names = st.multiselect("Datasets", list(catalog.datasets()), [shown.study.name])
+    keep = st.multiselect("Also include", KEEPABLE, format_func=KEEPABLE.__getitem__, placeholder="Nothing")
+st.caption(
+    "The open dataset goes with the sidebar’s split, prompts and normalization, and by itself with its backbones too. "
+    "Class names, templates and the test pictures are exported as they are."
+)
+for kind, column in zip(KINDS, st.columns(3, border=True), strict=True):
+    with column, words.explaining():
+        card(kind)

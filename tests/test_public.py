@@ -1,0 +1,132 @@
+"""Public mode's refusals and caps, without a browser."""
+
+import asyncio
+import threading
+from dataclasses import replace
+
+import pytest
+import streamlit as st
+from synthetic import save_class_folders
+from visiting import sentences, visit
+from waiting import wait_for
+
+import clipviz
+from clipviz import ClipvizError, access
+from clipviz.encode.precompute import precompute
+from clipviz.ensemble import Recipe, Trainer, caps
+from clipviz.jobs.datasets import delete_dataset, start_precompute
+from clipviz.jobs.tuning import start_tuning, tuning_job
+from clipviz.jobs.visitors import scratch_folder, start_for_visitor
+from clipviz.store.workspace import Workspace
+from clipviz.tuning.recipe import TuneRecipe, complete
+from clipviz.tuning.runs import kept_runs
+from clipviz.ui import server
+
+
+@pytest.fixture(autouse=True)
+def private_again(monkeypatch):
+    monkeypatch.setenv("CLIPVIZ_PUBLIC", "")
+
+
+def snapshot(folder):
+    return {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("address", "hosts", "public"),
+    [
+        ("127.0.0.1", ["localhost", "127.0.0.1"], False),
+        ("0.0.0.0", ["localhost"], True),
+        (None, ["localhost"], True),
+        ("127.0.0.1", [], True),
+        ("127.0.0.1", ["tunnel.example"], True),
+    ],
+)
+def test_a_server_that_others_can_reach_is_public_and_serves_only_the_demo(
+    make_study, monkeypatch, address, hosts, public
+):
+    make_study()
+    monkeypatch.setattr(
+        st, "get_option", {"server.address": address, "server.allowedHosts": hosts, "secrets.files": []}.get
+    )
+    server.middleware()
+    assert clipviz.datasets() == (["clipart"] if public else ["synthetic", "clipart"])
+
+
+def test_a_connection_to_another_address_turns_it_public_whatever_the_settings_say():
+    async def app(scope, receive, send):
+        seen.append(bool(access.public()))
+
+    seen = []
+    for address in ("127.0.0.1", "192.0.2.1", "127.0.0.1"):  # mock connections
+        asyncio.run(server.PublicMiddleware(app)({"type": "http", "server": (address, 80)}, None, None))
+    assert seen == [False, True, True]
+
+
+def test_nothing_can_be_changed_and_no_path_is_shown(tmp_path, tiny_backbones, cache, make_study):
+    make_study(name="private")
+    pets = save_class_folders(tmp_path / "pets", "abcd")
+    precompute(pets, backbones=[*tiny_backbones, f"ViT-B-32:{tmp_path}/gone.pt"])
+    before = snapshot(cache)
+    access.go_public(access.Public(["pets"]))
+    study = clipviz.open("pets")
+    for change in (
+        lambda: delete_dataset("pets"),
+        lambda: start_precompute(str(pets), "new"),
+        lambda: start_tuning(study, []),
+    ):
+        with pytest.raises(ClipvizError, match="public demo"):
+            change()
+    for page in ("overview", "ensembles", "deploy", "prompt_tuning"):
+        app = visit(page, dataset="private")
+        shown = sentences(app) + "".join(table.value.to_csv() for table in app.dataframe)
+        assert app.selectbox("dataset").options == ["pets"] and str(tmp_path.parent) not in shown
+        assert not [button for button in app.button if button.label.startswith(("Train", "Name"))]
+    assert snapshot(cache) == before
+
+
+def test_fits_are_capped_in_size_time_and_number(make_study, monkeypatch):
+    trainer = Trainer(make_study())
+    access.go_public(access.Public(["synthetic"]))
+    monkeypatch.setattr(caps, "PUBLIC_FIT_SECONDS", 0)
+    for method in ("nnc", "gac", "moe", "self-train"):
+        with pytest.raises(ClipvizError, match="takes longer"):
+            trainer.fit(Recipe(method))
+    monkeypatch.setattr(caps, "PUBLIC_TRAINING_VALUES", 1000)
+    with pytest.raises(ClipvizError, match="at most 11 labelled"):
+        trainer.fit(Recipe("nnc"))
+
+    def second_visitor():
+        with caps.time_limit(0), pytest.raises(ClipvizError, match="busy"):
+            trainer.fit(Recipe())
+        turned_away.set()
+
+    turned_away = threading.Event()
+    with caps.turn_to_fit():
+        threading.Thread(target=second_visitor).start()
+        assert turned_away.wait(20)
+
+
+def test_a_visitors_run_is_capped_and_theirs_alone(tmp_path, tiny_backbones, cache, monkeypatch):
+    precompute(save_class_folders(tmp_path / "pets", "abcd"), backbones=tiny_backbones[:1])
+    study, before = clipviz.open("pets"), snapshot(cache)  # opened while private, so that its local weights are known
+    recipe = complete(TuneRecipe(dor=True, source="new", steps=3), study)
+    ann, bob = (Workspace(study.dataset, scratch_folder() / name / "pets") for name in ("ann", "bob"))
+    access.go_public(access.Public(["pets"], tuning=True))
+    for greedy in ({"steps": 201}, {"schedule": "paper"}, {"shots": 17}):
+        with pytest.raises(ClipvizError, match="This public demo trains"):
+            start_for_visitor(study, [replace(recipe, **greedy)], ann)
+    with pytest.raises(ClipvizError, match="cannot run tiny-vit"):
+        start_for_visitor(clipviz.open("pets"), [recipe], ann)
+
+    monkeypatch.setattr(access, "public", lambda: access.Public(["pets"], tuning=True))
+    monkeypatch.setenv("CLIPVIZ_PUBLIC", "")  # for the worker, which then finds those weights too
+    start_for_visitor(study, [recipe], ann)
+    with pytest.raises(ClipvizError, match="Another visitor"):
+        start_for_visitor(study, [recipe], bob)
+    assert wait_for(tuning_job(ann), lambda status: not status.active).state == "done"
+    assert [len(kept_runs(study, workspace=workspace)) for workspace in (ann, bob)] == [1, 0]
+    monkeypatch.setattr("clipviz.jobs.visitors.MAX_SECONDS", 0)
+    start_for_visitor(study, [recipe], bob)
+    assert "longer than this server allows" in wait_for(tuning_job(bob), lambda status: not status.active).error
+    assert snapshot(cache) == before
