@@ -54,6 +54,7 @@ async def view(url, page, query):
                 errors.append(element.exception.message or element.alert.body)
             if message.HasField("script_finished") and message.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY:
                 return errors if drawn else [*errors, f"{page}?{query} drew no finding"]
+    return [f"{page}?{query} lost its connection"]
 
 
 async def load(url, server, at_once, visits):

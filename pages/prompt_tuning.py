@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from clipviz import access
 from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.errors import ClipvizError
 from clipviz.figures import findings, prose
@@ -57,7 +58,7 @@ def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str
                 )
     if missing := untrained(study, recipes, seeds, current):
         train_button(
-            f"Train {prose.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
+            f"Train {'the next of ' if access.public() else ''}{prose.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
             study,
             recipes,
             seeds,

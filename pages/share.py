@@ -46,7 +46,7 @@ def build(kind: str, options: Options) -> tuple[Path, list[str]]:
     def progress(stage: str, done: int, total: int) -> None:
         bar.progress(done / max(total, 1), words.escape(stage))
 
-    studies = [shown.study if name == shown.study.name else clipviz.open(name) for name in names]
+    studies = [shown.study] if names == [shown.study.name] else [clipviz.open(name) for name in names]
     notes = export(kind, studies, folder, options, progress=progress)
     bar.empty()
     return Path(shutil.make_archive(str(folder), "zip", folder)), notes
@@ -89,8 +89,9 @@ with st.container(horizontal=True):
     names = st.multiselect("Datasets", list(catalog.datasets()), [shown.study.name])
     keep = st.multiselect("Also include", KEEPABLE, format_func=KEEPABLE.__getitem__, placeholder="Nothing")
 st.caption(
-    "The open dataset goes with the sidebar’s split, prompts and normalization, and by itself with its backbones too. "
-    "Class names, templates and the test pictures are exported as they are."
+    "By itself, the open dataset goes with the sidebar’s split, prompts and backbones. "
+    "The dataset’s name, class names, templates and the test pictures are exported as they are."
+    + (" Exports start from zero-shot backbones; probes are in the paper’s tables." if shown.probe else "")
 )
 for kind, column in zip(KINDS, st.columns(3, border=True), strict=True):
     with column, words.explaining():

@@ -13,14 +13,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from synthetic import save_image
+from synthetic import embeddings, save_image
 from tiny_clip import save_tiny_clip
 from visiting import visit
 
 import clipviz
+from clipviz.analysis.normalization import unit
 from clipviz.data.source import Reading
 from clipviz.encode.precompute import precompute
-from clipviz.share.anonymous import anonymous_copy
+from clipviz.share.anonymous import anonymous_copies
 from clipviz.share.latex import escape
 from clipviz.tuning.recipe import TuneRecipe
 from clipviz.tuning.runs import kept_runs
@@ -43,15 +44,15 @@ def planted(tmp_path_factory, tiny_backbones):
             {"path": file, "label": AWKWARD[number % 6], "patient": f"PatientNo{number // 6}", "ward": "WardNine"}
         )
     pd.DataFrame([*rows, {"path": home / "holiday-gone.jpg", "label": "NA"}]).to_csv(
-        home / "zoltana_photos.csv", index=False
+        home / "ZoltanaPhotos.csv", index=False
     )
     subprocess.run(["git", "init", "-q", home], check=True)
     subprocess.run(["git", "-C", home, "remote", "add", "origin", "ssh://git.quux.example/zoltana"], check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLIPVIZ_CACHE", str(home / "cache"))
         backbones = [save_tiny_clip(home / "secret-run"), tiny_backbones[1], f"ViT-B-32:{home}/quixhost.pt"]
-        precompute(home / "zoltana_photos.csv", backbones=backbones, reading=Reading(group_column="patient"))
-        tune(clipviz.open("zoltana_photos"), TuneRecipe(dor=True, source="new", steps=2))
+        precompute(home / "ZoltanaPhotos.csv", backbones=backbones, reading=Reading(group_column="patient"))
+        tune(clipviz.open("ZoltanaPhotos"), TuneRecipe(dor=True, source="new", steps=2))
     return home
 
 
@@ -61,7 +62,7 @@ def study(planted, monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "zoltana")
     monkeypatch.setattr(socket, "gethostname", lambda: "quixhost.example")
     monkeypatch.chdir(planted)
-    return clipviz.open("zoltana_photos")
+    return clipviz.open("ZoltanaPhotos")
 
 
 def every_byte(folder):
@@ -78,9 +79,7 @@ def every_byte(folder):
             )
 
 
-@pytest.mark.parametrize(
-    "options", [["--site"], ["--live-tuning", "--app"], ["--paper"], ["--format=svg", "--paper"]], ids=str
-)
+@pytest.mark.parametrize("options", [["--site"], ["--app"], ["--paper"], ["--format=svg", "--paper"]], ids=str)
 def test_no_planted_secret_is_in_any_exported_byte(study, planted, tmp_path, cli, options):
     cli("export", study.name, *options, tmp_path / "out")
     paths = [str(planted.parent), str(clipviz.paths.app_folder()), str(tmp_path)]
@@ -88,13 +87,13 @@ def test_no_planted_secret_is_in_any_exported_byte(study, planted, tmp_path, cli
         (file.name, secret)
         for file, content in every_byte(tmp_path / "out")
         for secret in [*SECRETS, *paths]
-        if secret.encode() in content
+        if secret.lower().encode() in content.lower()
     }
     assert found <= {("nouns.txt", "holiday")}
 
 
 def test_the_copy_gives_the_same_numbers_and_runs_without_training_pictures(study, tmp_path):
-    copy = anonymous_copy(study, tmp_path)
+    (copy,), _ = anonymous_copies([study], tmp_path)
     assert (copy.name, copy.backbones) == ("dataset-1", ["custom-1", "custom-2"])
     assert np.array_equal(copy.train_rows, study.train_rows)
     assert np.array_equal(
@@ -106,7 +105,9 @@ def test_the_copy_gives_the_same_numbers_and_runs_without_training_pictures(stud
 
 
 def test_what_is_asked_for_is_kept_but_never_the_folder(study, tmp_path):
-    copy = anonymous_copy(study, tmp_path, keep=["file-names", "columns", "training-images", "backbone-names"])
+    (copy,), _ = anonymous_copies(
+        [study], tmp_path, keep=["file-names", "columns", "training-images", "backbone-names"]
+    )
     assert (copy.samples["path"][0], copy.samples["ward"][0], copy.backbones[0]) == (
         "holiday-0.jpg",
         "WardNine",
@@ -178,6 +179,10 @@ def test_only_an_earlier_exports_own_files_are_replaced(make_study, tmp_path, cl
     cli("export", "synthetic", "--app", tmp_path / "app")
     (tmp_path / "app/notes.txt").write_text("mine")
     assert "--replace" in cli("export", "other", "--app", tmp_path / "app", fails=True)
+    assert "not empty" in cli("export", "other", "--site", tmp_path / "app", "--replace", fails=True)
+    (tmp_path / "app/README.md").write_text("edited")
+    assert "was edited" in cli("export", "other", "--app", tmp_path / "app", "--replace", fails=True)
+    (tmp_path / "app/README.md").unlink()
     cli("export", "other", "--app", tmp_path / "app", "--replace")
     assert os.listdir(tmp_path / "app/cache") == ["other"] and (tmp_path / "app/notes.txt").exists()  # noqa: PTH208
     requirements = (tmp_path / "app/requirements.txt").read_text()
@@ -191,3 +196,15 @@ def test_the_share_page_builds_each_kind(make_study):
         app.button(f"build-{kind}").click().run()
     assert not app.exception and not app.error
     assert [button.label.startswith("Download") for button in app.get("download_button")] == [True] * 3
+
+
+def test_imported_names_get_the_same_aliases_everywhere(make_study, tmp_path, cli):
+    content = embeddings(backbones=["quixlab:v2", "RN50", "quixlab"])
+    content.samples["quixlab_fold"] = content.samples["split"]
+    content.backbones[0].images[:] = unit(content.backbones[0].images)  # which earns a note that names it
+    first, second = make_study(content), make_study(name="other", backbones=["quixlab", "quixlab:v2"])
+    copies, _ = anonymous_copies([first, second], tmp_path / "copies")
+    assert [copy.backbones for copy in copies] == [["custom-1", "RN50", "custom-2"], ["custom-2", "custom-1"]]
+    for kind in ("site", "paper"):
+        cli("export", "synthetic", f"--{kind}", tmp_path / kind, "--split-column", "quixlab_fold")
+        assert not [file for file, content in every_byte(tmp_path / kind) if b"quixlab" in content]

@@ -17,6 +17,7 @@ from clipviz.ensemble import Recipe, Trainer, caps
 from clipviz.jobs.datasets import delete_dataset, start_precompute
 from clipviz.jobs.tuning import start_tuning, tuning_job
 from clipviz.jobs.visitors import scratch_folder, start_for_visitor
+from clipviz.share.serving import serve_publicly
 from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe, complete
 from clipviz.tuning.runs import kept_runs
@@ -68,7 +69,7 @@ def test_nothing_can_be_changed_and_no_path_is_shown(tmp_path, tiny_backbones, c
     pets = save_class_folders(tmp_path / "pets", "abcd")
     precompute(pets, backbones=[*tiny_backbones, f"ViT-B-32:{tmp_path}/gone.pt"])
     before = snapshot(cache)
-    access.go_public(access.Public(["pets"]))
+    serve_publicly([clipviz.open("pets")])
     study = clipviz.open("pets")
     for change in (
         lambda: delete_dataset("pets"),
@@ -109,18 +110,13 @@ def test_fits_are_capped_in_size_time_and_number(make_study, monkeypatch):
 
 def test_a_visitors_run_is_capped_and_theirs_alone(tmp_path, tiny_backbones, cache, monkeypatch):
     precompute(save_class_folders(tmp_path / "pets", "abcd"), backbones=tiny_backbones[:1])
-    study, before = clipviz.open("pets"), snapshot(cache)  # opened while private, so that its local weights are known
+    study, before = clipviz.open("pets"), snapshot(cache)
     recipe = complete(TuneRecipe(dor=True, source="new", steps=3), study)
     ann, bob = (Workspace(study.dataset, scratch_folder() / name / "pets") for name in ("ann", "bob"))
     access.go_public(access.Public(["pets"], tuning=True))
     for greedy in ({"steps": 201}, {"schedule": "paper"}, {"shots": 17}):
         with pytest.raises(ClipvizError, match="This public demo trains"):
             start_for_visitor(study, [replace(recipe, **greedy)], ann)
-    with pytest.raises(ClipvizError, match="cannot run tiny-vit"):
-        start_for_visitor(clipviz.open("pets"), [recipe], ann)
-
-    monkeypatch.setattr(access, "public", lambda: access.Public(["pets"], tuning=True))
-    monkeypatch.setenv("CLIPVIZ_PUBLIC", "")  # for the worker, which then finds those weights too
     start_for_visitor(study, [recipe], ann)
     with pytest.raises(ClipvizError, match="Another visitor"):
         start_for_visitor(study, [recipe], bob)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from clipviz import access
 from clipviz.analysis.browsing import confusions
 from clipviz.analysis.duplicates import near_duplicates
 from clipviz.analysis.predictions import Predictions
@@ -55,7 +54,7 @@ def quick_checks(study: Study) -> list[Check]:
         *_coverage(study),
         *_copies(study),
         *_darkness(study),
-        *([] if access.public() else _unfinished(study)),
+        *_unfinished(study),
     ]
     return sorted(found, key=lambda check: not check.serious)
 
@@ -150,7 +149,7 @@ def _copies(study: Study) -> Iterator[Check]:
 
 def _darkness(study: Study) -> Iterator[Check]:
     brightest = study.dataset.sketches(study.keys[:: 1 + len(study.keys) // 100]).max(axis=1)
-    if brightest.any() and np.median(brightest) < 20:
+    if brightest.any() and np.median(brightest) < 30:
         text = "Most pictures are nearly black. If they hold 10 or 12 bits in a 16-bit file, rescale them to its range."
         yield Check("dark-pictures", text, True)
 

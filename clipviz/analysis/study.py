@@ -64,7 +64,7 @@ class Study:
         self._stored: dict[str, StoredBackbone] = {}
         self.records: dict[str, BackboneRecord] = {}
         for stored in map(dataset.backbone, self.manifest.backbones):
-            record = stored.record().as_served()
+            record = stored.record()
             name = f"{record.name} ({stored.id[:4]})" if record.name in self.records else record.name
             self._stored[name], self.records[name] = stored, record
         self.backbones = list(self.records)

@@ -27,6 +27,7 @@ _APPLIES_TO = {
     "format": ("paper",),
     "live_tuning": ("app",),
 }
+_SHOWS = {"site": {"file-names", "columns", "backbone-names"}, "paper": {"backbone-names"}}
 
 
 def add_commands(commands: Commands) -> None:
@@ -51,6 +52,8 @@ def _export(options: argparse.Namespace) -> None:
     for option, kinds in _APPLIES_TO.items():
         if getattr(options, option) is not None and kind not in kinds:
             raise ClipvizError(f"--{option.replace('_', '-')} does not apply to --{kind}.")
+    if useless := set(options.keep or ()) - _SHOWS.get(kind, KEEPABLE.keys()):
+        raise ClipvizError(f"--keep {min(useless)} does not apply to --{kind}, which never shows them.")
     folder = getattr(options, kind)
     studies = [
         clipviz.open(name, split=options.split_column, prompts=options.prompts) for name in dict.fromkeys(options.names)

@@ -8,6 +8,8 @@ import pandas as pd
 
 from clipviz.errors import ClipvizError
 
+VALIDATION_AS_TEST = "The source has no labelled test images, so its validation images are the test split."
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -70,7 +72,7 @@ def _with_test_split(source: Source) -> Source:
     given = set(samples.get("split", ()))
     if "test" not in given and "val" in given:
         samples["split"] = samples["split"].replace("val", "test")
-        source.notes.append("The source has no labelled test images, so its validation images are the test split.")
+        source.notes.append(VALIDATION_AS_TEST)
     elif "test" not in given and "split" in samples:
         del samples["split"]
     return replace(source, samples=samples)

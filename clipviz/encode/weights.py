@@ -65,7 +65,7 @@ def published_name(spec: str) -> str | None:
     if spec.startswith(HUB_PREFIX):
         return spec.removeprefix(HUB_PREFIX) if spec.removeprefix(HUB_PREFIX).lower().startswith(_PUBLISHERS) else None
     model, _, tag = spec.partition(":")
-    if spec.startswith(FOLDER_PREFIX) or not re.fullmatch(r"[\w-]*", tag):
+    if spec.startswith(FOLDER_PREFIX) or not re.fullmatch(r"[\w-]+(/\d+)?:[\w-]*", f"{model}:{tag}"):
         return None
     architecture = model.replace("/", "-").removesuffix("-quickgelu")
     return architecture if architecture in OPENAI_MODELS and tag in ("", "openai") else spec if tag else None

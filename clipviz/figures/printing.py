@@ -64,7 +64,7 @@ def print_file(figure: go.Figure, file_format: str, inches: float = 5.5) -> byte
 
 
 def _bars(axes: Any, trace: Any) -> None:
-    if trace.marker.color == CLEAR:  # only there to be clicked
+    if str(trace.marker.color) == CLEAR:  # only there to be clicked
         return
     draw, places, sizes = (axes.barh, trace.y, trace.x) if trace.orientation == "h" else (axes.bar, trace.x, trace.y)
     style = {"color": _colours(trace.marker.color), "label": _label(trace), "ecolor": "0.3", **_errors(trace)}

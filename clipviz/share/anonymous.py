@@ -4,7 +4,7 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -15,10 +15,12 @@ import pandas as pd
 
 from clipviz.analysis import duplicates
 from clipviz.analysis.study import Study
+from clipviz.data.source import VALIDATION_AS_TEST
 from clipviz.data.splits import units
-from clipviz.encode.weights import published_name
+from clipviz.encode.weights import OPENAI_MODELS, published_name
 from clipviz.ensemble.costs import measured_costs
 from clipviz.errors import ClipvizError
+from clipviz.paths import demo_folder
 from clipviz.store.dataset import StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord, Manifest
 from clipviz.tuning.runs import kept_runs
@@ -31,14 +33,28 @@ KEEPABLE = {
 }
 
 
-def anonymous_copy(study: Study, parent: Path, *, backbones: Sequence[str] = (), keep: Collection[str] = ()) -> Study:
-    """In a new folder under `parent`. The study's split becomes the copy's only one."""
-    name = study.name
-    if _reveals(name) or (parent / name).exists():
-        name = f"dataset-{len(list(parent.glob('*'))) + 1}"
-    target = StoredDataset(parent / name)
-    chosen = [known for known in study.backbones if known in map(study.known, backbones or study.backbones)]
-    records = _records(study, chosen, keep)
+def anonymous_copies(
+    studies: Sequence[Study], parent: Path, *, backbones: Sequence[str] = (), keep: Collection[str] = ()
+) -> tuple[list[Study], list[str]]:
+    """New datasets under `parent`, each with its study's split as its only one, and notes for the author."""
+    if unknown := set(keep) - KEEPABLE.keys():
+        raise ClipvizError(f"{min(unknown)!r} cannot be kept. Choose from {', '.join(KEEPABLE)}.")
+    private = [name for study in studies for name, record in study.records.items() if not _public_name(record)]
+    aliases = {name: f"custom-{number}" for number, name in enumerate(dict.fromkeys(private), 1)}
+    copies, notes = [], []
+    for number, study in enumerate(studies, 1):
+        chosen = [known for known in study.backbones if known in map(study.known, backbones or study.backbones)]
+        records = _records(study, chosen, {} if "backbone-names" in keep else aliases)
+        name = f"dataset-{number}" if _reveals(study.name) else study.name
+        copies.append(_copy(study, StoredDataset(parent / name), records, keep))
+        renamed = {study.name: name} | {old: record.name for old, record in records.items()}
+        notes += [f"{old} appears as {new}." for old, new in renamed.items() if old != new]
+        notes += _cautions(study, copies[-1])
+    return copies, list(dict.fromkeys(notes))
+
+
+def _copy(study: Study, target: StoredDataset, records: dict[str, BackboneRecord], keep: Collection[str]) -> Study:
+    chosen = list(records)
     manifest = Manifest(
         study.classes,
         {DEFAULT_PROMPTS: study.templates},
@@ -46,8 +62,10 @@ def anonymous_copy(study: Study, parent: Path, *, backbones: Sequence[str] = (),
         prompt_names=study.class_names if study.class_names != study.classes else [],
         group_column="group" if study.manifest.group_column else "",
         imported=True,
-        notes=[note for note in study.manifest.notes if not (os.sep in note or _reveals(note))],
+        notes=list(study.manifest.notes) if study.dataset.folder == demo_folder() else [],
     )
+    # Other notes name columns, files and backbones.
+    manifest.notes += [note for note in study.manifest.notes if note == VALIDATION_AS_TEST]
     if skipped := len(study.manifest.skipped):
         manifest.notes.append(f"Files of the source that were skipped: {skipped:,}.")
     prompt_keys = [key for key, _ in keyed_prompts(study.class_names, study.templates)]
@@ -73,25 +91,30 @@ def anonymous_copy(study: Study, parent: Path, *, backbones: Sequence[str] = (),
     return copy
 
 
-def revealing_texts(study: Study) -> list[str]:
-    """Class names and templates that hold this machine's user or host name. Results depend on them, so they stay."""
-    return [text for text in dict.fromkeys([*study.classes, *study.class_names, *study.templates]) if _reveals(text)]
+def _cautions(study: Study, copy: Study) -> Iterator[str]:
+    if texts := [text for text in [*study.classes, *study.class_names, *study.templates] if _reveals(text)]:
+        yield f"Check before you share: {texts[0]!r} holds your user or host name. Results depend on it, so it stays."
+    if left_out := len(study.workspace.run_files()) - len(copy.workspace.run_files()):
+        yield f"Tuning runs of {study.name} left out, as made with another split, prompt set or backbone: {left_out}."
 
 
-def _records(study: Study, backbones: list[str], keep: Collection[str]) -> dict[str, BackboneRecord]:
+def _public_name(record: BackboneRecord) -> str | None:
+    # An import that declares no weights may have named its backbone anything.
+    name = published_name(record.weights or (record.name if record.name in OPENAI_MODELS else ""))
+    return None if name is None or _reveals(name) else name
+
+
+def _records(study: Study, backbones: list[str], aliases: dict[str, str]) -> dict[str, BackboneRecord]:
     records: dict[str, BackboneRecord] = {}
     timings: dict[str, dict[str, Any]] = {}
     with suppress(ClipvizError):  # an import borrows its timings from a dataset that does not come along
         costs = measured_costs(study, backbones)
-        timings = {
-            name: {"images_per_second": 1000 / ms, "device": costs.device} for name, ms in costs.milliseconds.items()
-        }
+        timings = {n: {"images_per_second": 1000 / ms, "device": costs.device} for n, ms in costs.milliseconds.items()}
     for backbone in backbones:
-        record, taken = study.records[backbone], [other.name for other in records.values()]
-        known = published_name(record.weights or record.name)
-        name = backbone if "backbone-names" in keep else known
-        if name is None or name in taken:
-            name = f"custom-{sum(other.startswith('custom-') for other in taken) + 1}"
+        record = study.records[backbone]
+        known = _public_name(record)
+        name = known or aliases.get(backbone, backbone)
+        name += f" ({len(records) + 1})" if name in (other.name for other in records.values()) else ""
         records[backbone] = replace(
             record, name=name, weights=record.weights if known else "", **timings.get(backbone, {})
         )
@@ -113,5 +136,7 @@ def _samples(study: Study, keep: Collection[str]) -> pd.DataFrame:
 
 
 def _reveals(text: str) -> bool:
-    words = {getpass.getuser(), socket.gethostname().partition(".")[0]}
-    return any(re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", text, re.IGNORECASE) for word in words if word)
+    """A short name, such as `al`, counts only as a whole word."""
+    names = filter(None, [getpass.getuser(), socket.gethostname().partition(".")[0]])
+    patterns = (re.escape(name) if len(name) > 4 else rf"(?<![a-z]){re.escape(name)}(?![a-z])" for name in names)
+    return any(re.search(pattern, text, re.IGNORECASE) for pattern in patterns)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from clipviz.access import Public
 from clipviz.analysis.study import Study
+from clipviz.errors import ClipvizError
 from clipviz.paths import app_folder, bundle_file
 from clipviz.share.exporting import Export
 from clipviz.tuning.recipe import default_backbone
@@ -51,6 +52,8 @@ def write_bundle(export: Export, folder: Path) -> None:
 
     names = [study.name for study in export.studies]
     fetched = sorted(set(filter(None, map(_tuned_weights, export.studies)))) if tuning else []
+    if tuning and not fetched:
+        raise ClipvizError("Live tuning needs a backbone that the host can download, such as ViT-B-16.")
     config = (app_folder() / ".streamlit" / "config.toml").read_text(encoding="utf-8")
     files = {
         bundle_file().name: Public(names, tuning, fetched).to_json(),
@@ -67,7 +70,8 @@ def write_bundle(export: Export, folder: Path) -> None:
 
 
 def _tuned_weights(study: Study) -> str:
-    return study.records[default_backbone(study)].weights
+    others = (record.weights for record in study.records.values())
+    return study.records[default_backbone(study)].weights or next(filter(None, others), "")
 
 
 def _requirements(tuning: bool) -> list[str]:

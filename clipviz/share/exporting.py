@@ -10,9 +10,11 @@ from pathlib import Path
 
 from clipviz.analysis.normalization import DEFAULT_NORMALIZATION
 from clipviz.analysis.study import Study
+from clipviz.data.images import files_key
+from clipviz.data.tables import read_json
 from clipviz.errors import ClipvizError
 from clipviz.progress import Progress, no_progress
-from clipviz.share.anonymous import KEEPABLE, anonymous_copy, revealing_texts
+from clipviz.share.anonymous import anonymous_copies
 
 DEFAULT_MEGABYTES = 50.0
 _CONTENTS = ".clipviz-export.json"
@@ -50,29 +52,20 @@ def export(
 ) -> list[str]:
     """`kind` is `site`, `app` or `paper`. Returns notes for the author."""
     folder, options = Path(folder).expanduser().resolve(), options or Options()
-    if unknown := set(options.keep) - KEEPABLE.keys():
-        raise ClipvizError(f"{min(unknown)!r} cannot be kept. Choose from {', '.join(KEEPABLE)}.")
-    earlier = _earlier_files(folder, replace_existing)
+    earlier = _earlier_files(folder, kind, replace_existing)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".clipviz-", dir=folder.parent) as scratch:
-        copies, notes, staged = [], [], Path(scratch, "export")
-        for study in studies:
-            progress(f"Copying {study.name}", 0, 0)
-            copies.append(anonymous_copy(study, Path(scratch, "cache"), backbones=options.backbones, keep=options.keep))
-            notes += _disclosures(study, copies[-1])
-        staged.mkdir()
+        progress("Making an anonymous copy", 0, 0)
+        copies, notes = anonymous_copies(
+            studies, Path(scratch, "cache"), backbones=options.backbones, keep=options.keep
+        )
+        (staged := Path(scratch, "export")).mkdir()
         _writer(kind)(Export(studies, copies, options, progress, notes), staged)
-        files = sorted(file.relative_to(staged).as_posix() for file in staged.rglob("*") if file.is_file())
+        files = {file.relative_to(staged).as_posix(): files_key([file]) for file in staged.rglob("*") if file.is_file()}
         if clashes := [path for path in files if path not in earlier and (folder / path).exists()]:
             raise ClipvizError(f"{folder / clashes[0]} is not from an earlier export, so it was left alone.")
-        (staged / _CONTENTS).write_text(json.dumps(files), encoding="utf-8")
-        for path in earlier:
-            (folder / path).unlink(missing_ok=True)
-        for emptied in sorted(
-            {above for path in earlier for above in (folder / path).parents if folder in above.parents}
-        )[::-1]:
-            if emptied.is_dir() and not any(emptied.iterdir()):
-                emptied.rmdir()
+        (staged / _CONTENTS).write_text(json.dumps({"kind": kind, "files": files}, sort_keys=True), encoding="utf-8")
+        _remove(folder, earlier)
         if folder.exists():
             shutil.copytree(staged, folder, copy_function=shutil.move, dirs_exist_ok=True)
         else:
@@ -86,22 +79,26 @@ def _writer(kind: str) -> Callable[[Export, Path], None]:
     return getattr(import_module(f"clipviz.share.{module}"), f"write_{module}")
 
 
-def _earlier_files(folder: Path, replace_existing: bool) -> set[str]:
-    """Those that an earlier export wrote. Anything else, such as .git, is the user's."""
-    if not (folder.exists() and any(folder.iterdir())):
+def _earlier_files(folder: Path, kind: str, replace_existing: bool) -> set[str]:
+    """Those that an earlier export wrote, and that are still as it left them. Anything else is the user's."""
+    if not (folder.exists() and any(entry.name != ".git" for entry in folder.iterdir())):
         return set()
-    if not (folder / _CONTENTS).is_file():
+    listing = read_json(folder / _CONTENTS) if (folder / _CONTENTS).is_file() else None
+    if not (isinstance(listing, dict) and listing.get("kind") == kind):
         raise ClipvizError(f"{folder} is not empty. Choose a new folder, so that nothing is overwritten.")
     if not replace_existing:
         raise ClipvizError(f"{folder} holds an earlier export. Pass --replace to overwrite its files.")
-    listed = json.loads((folder / _CONTENTS).read_bytes())
-    return {path for path in listed if (folder / path).resolve().is_relative_to(folder)}
+    files = {path: key for path, key in listing["files"].items() if (folder / path).is_file()}
+    if edited := [path for path, key in files.items() if files_key([folder / path]) != key]:
+        raise ClipvizError(f"{folder / edited[0]} was edited since it was exported. Move it away, or delete it.")
+    return {path for path in files if (folder / path).resolve().is_relative_to(folder)}
 
 
-def _disclosures(study: Study, copy: Study) -> list[str]:
-    names = {stored: name for name, stored in study.backbone_ids.items()}
-    renamed = [(study.name, copy.name), *((names[stored], alias) for alias, stored in copy.backbone_ids.items())]
-    notes = [f"{old} appears as {new}." for old, new in renamed if old != new]
-    if texts := revealing_texts(copy):
-        notes.append(f"Check before you share: {texts[0]!r} holds your user or host name, and is exported as it is.")
-    return notes
+def _remove(folder: Path, paths: set[str]) -> None:
+    for path in paths:
+        (folder / path).unlink()
+    for above in sorted({above for path in paths for above in (folder / path).parents if folder in above.parents})[
+        ::-1
+    ]:
+        if not any(above.iterdir()):
+            above.rmdir()

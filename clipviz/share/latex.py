@@ -43,7 +43,12 @@ def latex_table(table: pd.DataFrame, caption: str, label: str, command: str) -> 
         alignment += "r" if numeric or cells[name].str.match(r"[\d±. /]*$").all() else "l"
         if numeric:
             cells[name] = cells[name].str.replace("-", "−")
+    starts = [False] * len(cells)
+    if "Dataset" in cells:
+        starts = [False, *~cells["Dataset"].duplicated()[1:]]
+        cells["Dataset"] = cells["Dataset"].mask(cells["Dataset"].duplicated(), "")
     header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [list(map(str, table)), *cells.to_numpy()])
+    rows = [rf"\midrule {row}" if start else row for row, start in zip(rows, starts, strict=True)]
     lines = [
         f"% Regenerate with: {' '.join(command.splitlines())}",
         r"\begin{table*}[t]",

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -75,9 +76,13 @@ def write_paper(export: Export, folder: Path) -> None:
         figures |= {f"{stem}-{name}": content for name, content in results.figures(export.options.figure_format)}
         if not results.comparisons:
             export.notes.append(f"{study.name} has no tuning runs on this split, so it has no DOR table.")
-    tables[:0] = [_Table(name, _CAPTIONS[name], pd.concat(parts)) for name, parts in merged.items() if parts]
+    tables[:0] = [
+        _Table(name, _CAPTIONS[name], pd.concat(parts, ignore_index=True)) for name, parts in merged.items() if parts
+    ]
 
-    command = _command(export)
+    command, own_command = (_command(export, anonymous=anonymous) for anonymous in (True, False))
+    if command != own_command:
+        export.notes.append(f"The command in the files has aliases. Yours is: {own_command}")
     files = {f"figures/{name}.{export.options.figure_format}": content for name, content in figures.items()}
     for table in tables:
         files[f"tables/{table.name}.csv"] = to_csv(table.content.round(4)).encode("utf-8-sig")
@@ -94,19 +99,19 @@ def write_paper(export: Export, folder: Path) -> None:
         (folder / path).write_bytes(content)
 
 
-def _command(export: Export) -> str:
+def _command(export: Export, *, anonymous: bool) -> str:
     options, first = export.options, export.originals[0]
-    arguments = [study.name for study in export.studies] + ["--paper", "paper", "--replace"]
-    flags = [("--backbone", name) for name in export.studies[0].backbones if options.backbones]
+    studies = export.studies if anonymous else export.originals
+    flags = [
+        ("--backbone", name) for name in (studies[0].backbones if anonymous else options.backbones) if options.backbones
+    ]
     flags += [("--keep", kept) for kept in options.keep]
-    settings = {
-        "--normalization": (options.normalization, Recipe.normalization),
-        "--split-column": (first.split, "split"),
-        "--prompts": (first.prompts, DEFAULT_PROMPTS),
-        "--format": (options.figure_format, "pdf"),
-    }
-    flags += [(flag, value) for flag, (value, default) in settings.items() if value != default]
-    return shlex.join(["clipviz", "export", *arguments, *(word for flag in flags for word in flag)])
+    flags += [("--normalization", options.normalization)] * (options.normalization != Recipe.normalization)
+    flags += [("--split-column", "SPLIT" if anonymous else first.split)] * (first.split != "split")
+    flags += [("--prompts", "PROMPTS" if anonymous else first.prompts)] * (first.prompts != DEFAULT_PROMPTS)
+    flags += [("--format", options.figure_format)] * (options.figure_format != "pdf")
+    arguments = [*(study.name for study in studies), "--paper", "paper", "--replace", *chain(*flags)]
+    return shlex.join(["clipviz", "export", *arguments])
 
 
 class _Results:
@@ -183,10 +188,11 @@ class _Results:
             drawn = comparison.only(list(comparison.by_label)[:2])
             for group in GROUPS:
                 curves = {
-                    member.name: reliability(member.confidence, member.correct) for member in drawn.members(group)
+                    member.name: reliability(member.confidence, member.correct, equal_mass=True)
+                    for member in drawn.members(group)
                 }
                 charts[f"dor-{number}-{group}"] = reliability_diagrams(
-                    curves, run_colours(list(drawn.by_label)), overlaid=True
+                    curves, run_colours(list(drawn.by_label)), overlaid=True, measure="ACE"
                 )
         yield from ((name, print_file(chart, file_format)) for name, chart in charts.items())
 

@@ -1,9 +1,7 @@
 """What the cache's JSON files hold."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
-
-from clipviz import access
 
 FORMAT_VERSION = 1
 DEFAULT_PROMPTS = "default"
@@ -22,13 +20,6 @@ class BackboneRecord:
     device: str = ""
     preprocessing: dict[str, Any] = field(default_factory=dict)
     images_per_second: float | None = None  # the image tower's fastest batch, which other load disturbs least
-
-    def as_served(self) -> "BackboneRecord":
-        """A public server does not show where a checkpoint is."""
-        is_path = not self.weights.startswith("hf-hub:") and any(
-            mark in self.weights.partition(":")[2] for mark in "/\\"
-        )
-        return replace(self, weights="") if is_path and access.public() else self
 
     def same_weights(self, other: "BackboneRecord") -> bool:
         """Imported embeddings have no checksum, so they are taken at their word."""

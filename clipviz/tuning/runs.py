@@ -72,7 +72,7 @@ class Run:
 
 def load_run(path: Path) -> Run:
     with read_bundle(path, KIND) as (header, arrays):
-        recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record")).as_served()
+        recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record"))
         return Run(**header, recipe=recipe, record=record, arrays=arrays)
 
 

@@ -16,7 +16,9 @@ def recipe_controls(method: str = "log-avg") -> Recipe:
     """Draws labels, seed and the method's settings. Backbones, normalization and probes come from the sidebar."""
     shown = view.current()
     asked = str(st.session_state.get(controls.carried("shots"), st.query_params.get("shots")))
-    counts = sorted({*shot_counts(shown.trainer), *([int(asked)] if asked.isdecimal() and int(asked) else [])})
+    counts = sorted(
+        {*shot_counts(shown.trainer), *([int(asked)] if asked.isdecimal() and len(asked) < 8 and int(asked) else [])}
+    )
     shots = controls.pick("Labels a class", [ALL_SHOTS, *counts], "shots", width=130)
     seed = st.number_input("Seed", 0, 9999, key=controls.carried("seed"), bind="query-params", width=130)
     settings = {}

@@ -32,13 +32,15 @@ def recipe_form(study: Study, kept: Sequence[Run]) -> tuple[TuneRecipe, list[int
         return TuneRecipe(backbone=protocol[0], base=protocol[1]), [TuneRecipe.seed]
     method = controls.pick("Tuner", list(TUNERS), "tuner", format_func=lambda name: TUNERS[name].label, width=130)
     backbones = sorted(study.backbones, key=lambda name: name != DEFAULT_BACKBONE)
+    if (public := access.public()) and public.fetch:
+        backbones = [name for name in backbones if study.records[name].weights in public.fetch] or backbones
     backbone = controls.pick("Backbone", backbones, "of", width=150)
     slider = st.container(width=220)
     with st.popover("More", icon=":material/tune:"):
         with st.container(horizontal=True):
             shots = st.number_input("Shots", 1, 1000, TuneRecipe.shots, key="tune_shots", bind="query-params")
             seed = st.number_input("First seed", 0, 9999, TuneRecipe.seed, key="tune_seed", bind="query-params")
-            seeds = st.number_input("Seeds", 1, 10, key="seeds", bind="query-params")
+            seeds = st.number_input("Seeds", 1, 10, disabled=bool(public), key="seeds", bind="query-params")
         schedule = controls.pick(
             "Schedule", list(SCHEDULES), "schedule", format_func=lambda s: SCHEDULES[s].capitalize()
         )
@@ -71,7 +73,7 @@ def recipe_form(study: Study, kept: Sequence[Run]) -> tuple[TuneRecipe, list[int
         steps=steps,
         base=tuple(map(study.class_labels.index, base)),
     )
-    return recipe, list(range(seed, seed + seeds))
+    return recipe, list(range(seed, seed + (1 if public else seeds)))
 
 
 def untrained(
