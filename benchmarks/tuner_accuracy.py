@@ -4,6 +4,7 @@ python benchmarks/tuner_accuracy.py CACHED_DATASET [--split-column C] [--method 
 """
 
 import argparse
+from dataclasses import replace
 
 from clipviz.cli.study import add_study_options, open_study
 from clipviz.tuning.diagnostics import SUMMARY, score_rows, summary
@@ -20,9 +21,13 @@ def main():
     parser.add_argument("--seed", action="append", type=int)
     parser.add_argument("--test-every", type=int, default=1, metavar="N", help="score every Nth test image only")
     options = parser.parse_args()
-    study = open_study(options)
+    whole, study = open_study(options), open_study(options)
     study.test_rows = study.test_rows[:: options.test_every]
-    kept = {run.recipe: run for run in kept_runs(study) if run.is_current(study)}
+    kept = {  # a run on the whole dataset was trained on the same rows
+        run.recipe: replace(run, identity=run.recipe.identity(study))
+        for run in kept_runs(study)
+        if run.is_current(study) or run.is_current(whole)
+    }
     recipes = [
         complete(TuneRecipe(method, dor=dor, seed=seed), study)
         for method in options.method or TUNERS

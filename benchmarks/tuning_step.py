@@ -19,13 +19,14 @@ from clipviz.encode import passes
 from clipviz.ensemble import Trainer
 from clipviz.tuning import outliers
 from clipviz.tuning.diagnostics import frozen_text
-from clipviz.tuning.learners import Words, make_learner
+from clipviz.tuning.learners import Words
 from clipviz.tuning.loop import optimize, plan_steps
+from clipviz.tuning.making import make_learner
 from clipviz.tuning.recipe import TuneRecipe, base_rows, complete
 from clipviz.tuning.training import embed_words
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from plain_text import plain_features
+from plain_towers import plain_features
 
 OUR_STEPS_PER_ROUND = 6
 

@@ -15,7 +15,7 @@ from clipviz.tuning.diagnostics import SUMMARY, side_by_side, summary, with_publ
 from clipviz.tuning.recipe import TuneRecipe, complete, seeded, shortfall
 from clipviz.tuning.runs import kept_runs
 from clipviz.ui import controls, view, visitor, words
-from clipviz.ui.tuning_form import job_panel, may_train, recipe_form, train_button, untrained
+from clipviz.ui.tuning_form import forecast, job_panel, may_train, recipe_form, train_button, untrained
 from clipviz.ui.tuning_views import VIEWS, score_table, scores
 
 study = view.current().study
@@ -29,6 +29,8 @@ with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
     recipe, seeds = recipe_form(study, current)
     train_button("Train", study, [recipe], seeds, current, primary=True)
 with st.container():
+    if may_train():
+        forecast(study, recipe, seeds)
     job_panel(study)
 with words.explaining_misfits(ClipvizError):
     protocol = complete(TuneRecipe(backbone=recipe.backbone, base=recipe.base), study)
@@ -57,8 +59,9 @@ def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str
                     f"{axis}-{measure}",
                 )
     if missing := untrained(study, recipes, seeds, current):
+        how_many = ("the next of " if access.public() else "") + prose.count(len(missing), "run")
         train_button(
-            f"Train {'the next of ' if access.public() else ''}{prose.count(len(missing), 'run')} for the {title[0].lower()}{title[1:]}",
+            f"Train {how_many} for the {title[0].lower()}{title[1:]}",
             study,
             recipes,
             seeds,
@@ -96,7 +99,6 @@ else:
     with headline:
         invitation = " Press Train to see." if may_train() else " This demo holds no runs on this backbone."
         words.finding(f"Tuning a prompt on some classes can make CLIP overconfident on the others.{invitation}")
-    words.aside(recipe.tuner.summary)
 if elsewhere := len(current) - sum(map(len, by_label.values())):
     st.caption(f"Not shown: {prose.count(elsewhere, 'run')} on other backbones or base classes.")
 if stale := len(everything) - len(current):

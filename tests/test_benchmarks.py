@@ -228,3 +228,19 @@ def test_published_figures_stand_beside_the_official_split_only(cli):
     }
     assert "Published, with the paper’s five backbones: 81.1%" in sentences(visit("ensembles", dataset="flowers102"))
     assert {row["published"] for row in cli("report", "flowers102", "--split-column", "coop_split", "--json")} == {None}
+
+
+@pytest.mark.parametrize(
+    ("name", "folders"),
+    {
+        "imagenet-v2": ["10", "2"],
+        "imagenet-sketch": ["n01530575", "n01484850"],
+        "imagenet-a": ["n01530575", "n01484850"],
+        "imagenet-r": ["n01530575", "n01484850"],
+    }.items(),
+)
+def test_imagenets_variants_take_its_order_names_and_ids(tmp_path, name, folders):
+    write(tmp_path / BENCHMARKS[name].folder, {"README.txt": ""} | {f"{folder}/a.jpg": "" for folder in folders})
+    source = read(name, tmp_path)
+    assert (source.labels, source.classes) == (["n01484850", "n01530575"], ["great white shark", "brambling"])
+    assert source.samples.set_index("path")["class_id"][f"{folders[0]}/a.jpg"] == 1

@@ -221,7 +221,7 @@ def test_the_subset_heatmap_fills_in_and_opens_a_cell(page, url):
     expect(page.locator(".finding").first).to_contain_text("Log-Avg reaches")
 
 
-def test_training_cancelling_and_comparing_runs(page, url, server_cache, demo, monkeypatch):
+def test_training_cancelling_and_comparing_runs(page, url, server_cache, monkeypatch):
     link = f"{url}/prompt_tuning?dataset=clipart&runs=CoOp&coop.live.lambda=3"
     page.goto(f"{link}&steps=5000")
     page.get_by_role("button", name="Train").click()
@@ -235,6 +235,7 @@ def test_training_cancelling_and_comparing_runs(page, url, server_cache, demo, m
     label = "CoOp+DOR, λ 3, 4 steps"
     expect(page.locator(".finding").first).to_contain_text(label, timeout=120_000)
     monkeypatch.setenv("CLIPVIZ_CACHE", str(server_cache))
+    demo = clipviz.open("clipart")
     runs = {run.recipe.label: run for run in kept_runs(demo) if run.recipe.seed == 1}
     assert [name for name in runs if "steps" in name] == [label]
     new = runs[label].predictions(demo, "new")

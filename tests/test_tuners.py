@@ -7,7 +7,7 @@ import open_clip
 import pytest
 import torch
 from needs import missing
-from plain_text import plain_features
+from plain_towers import plain_features
 from pytest import approx
 from tiny_clip import save_tiny_clip
 from torch.nn import functional as F
@@ -16,8 +16,9 @@ from clipviz import ClipvizError
 from clipviz.encode.backbone import Backbone
 from clipviz.encode.weights import parse_weights
 from clipviz.tuning import prompts
-from clipviz.tuning.learners import Words, make_learner
+from clipviz.tuning.learners import Words
 from clipviz.tuning.loop import loss_terms, optimize, plan_steps
+from clipviz.tuning.making import make_learner
 from clipviz.tuning.prompts import PromptEncoder
 from clipviz.tuning.recipe import TuneRecipe
 from clipviz.tuning.tuners import TUNERS
@@ -84,7 +85,7 @@ def problem(backbone, method, **options):
     return make_learner(backbone, recipe, "a {}, a flower."), recipe, images, labels, base, pool
 
 
-@pytest.mark.parametrize("method", TUNERS)
+@pytest.mark.parametrize("method", [name for name, tuner in TUNERS.items() if not tuner.views])
 def test_each_loss_term_and_gradient_equals_the_definition(models, method):
     backbone, model = models
     learner, recipe, images, labels, base, pool = problem(backbone, method)
@@ -126,8 +127,10 @@ def test_dor_is_zero_while_the_context_is_the_templates_words(models):
 
 def test_measuring_the_conflict_does_not_change_the_training(models, monkeypatch):
     def trained():
-        learner, recipe, *data = problem(models[0], "tcp")
-        return list(optimize(learner, recipe, plan_steps(recipe, 4, 4), *data)), learner.context.detach()
+        learner, recipe, images, *data = problem(models[0], "tcp")
+        return list(
+            optimize(learner, recipe, plan_steps(recipe, 4, 4), lambda step: images, *data)
+        ), learner.context.detach()
 
     curves, context = trained()
     monkeypatch.setattr("clipviz.tuning.loop._CONFLICT_EVERY", 99)

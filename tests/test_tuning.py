@@ -29,6 +29,7 @@ from clipviz.tuning.tuners import TUNERS
 
 CLASSES = ("cat", "dog", "owl", "sea_lion", "yak")
 NOUNS = ["cat", "fern", "kettle", "sea lion", "tiger", "violin"]
+ON_FEATURES = [name for name, tuner in TUNERS.items() if not tuner.views]
 QUICK = TuneRecipe(shots=3, steps=4)
 
 
@@ -49,7 +50,7 @@ def test_the_protocol(pets):
     assert set(new.labels) == set(new.classes) == {1, 2, 3}
 
 
-@pytest.mark.parametrize("method", TUNERS)
+@pytest.mark.parametrize("method", ON_FEATURES)
 def test_training_sees_only_the_base_classes_shots(pets, method):
     recipe, other = replace(QUICK, method=method, dor=True), clipviz.open("pets")
     unseen = np.setdiff1d(np.arange(50), base_rows(Trainer(pets), complete(recipe, pets))[0])
@@ -95,7 +96,7 @@ def test_the_noun_list_is_clean():
 
 
 def test_recipes_that_differ_have_different_labels(pets):
-    recipes = [each for method in TUNERS for make in EXPERIMENTS.values() for each in make(TuneRecipe(method))]
+    recipes = [each for method in ON_FEATURES for make in EXPERIMENTS.values() for each in make(TuneRecipe(method))]
     changes = [{"shots": 2}, {"steps": 9}, {"schedule": "paper"}, {"dagger": True}, {"source": "far"}]
     changes += [{"source": "own", "words": (word,)} for word in "ab"]
     recipes = {complete(each, pets) for each in [*recipes, *(TuneRecipe(dor=True, **change) for change in changes)]}
@@ -126,7 +127,7 @@ def test_post_hoc_baselines_change_no_guess_and_means_are_over_seeds(pets):
     assert accuracy[["base", "new_sd", "harmonic"]][1:].to_numpy() == approx(np.array([expected] * 3))
 
 
-@pytest.mark.parametrize("method", TUNERS)
+@pytest.mark.parametrize("method", ON_FEATURES)
 def test_the_command_saves_a_run_that_predicts_as_the_dashboard(pets, tmp_path, cli, method):
     rows = cli("tune", "pets", "--method", method, "--dor", "--steps", 3, "--save", tmp_path / "run", "--json")
     (run,) = kept_runs(pets)

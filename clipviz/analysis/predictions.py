@@ -108,7 +108,9 @@ def summarize(
     if not len(rows):
         raise ClipvizError("There are no images to score.")
     columns = np.searchsorted(classes, labels)
-    parts = [_summarize(scores(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(len(classes), 512))]
+    parts = [
+        _summarize(scores(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(2 * len(classes), 2048))
+    ]
     top, probabilities, rank, true_log_probability, entropy, squared_norm = map(
         np.concatenate, zip(*parts, strict=True)
     )

@@ -23,11 +23,11 @@ from clipviz.data.images import UnreadableImage, content_key, read_image_file
 from clipviz.data.splits import split_named, units
 from clipviz.errors import ClipvizError
 from clipviz.store.dataset import StoredBackbone, StoredDataset, keyed_prompts
-from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord
+from clipviz.store.records import DEFAULT_PROMPTS, ORIGINAL_KEY, BackboneRecord
 from clipviz.store.workspace import Arrays, PromptSet, Workspace
 
 Scaling = Literal["default", "checkpoint", "fitted"]
-_OWN_COLUMNS = ("path", "class_id", "key")
+_OWN_COLUMNS = ("path", "class_id", "key", ORIGINAL_KEY)
 
 
 class Study:

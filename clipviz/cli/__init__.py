@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from clipviz.cli import app, datasets, ensemble, export, precompute, predict, report, tune
+from clipviz.cli import app, datasets, ensemble, export, precompute, predict, report, shift, tune
 from clipviz.errors import ClipvizError, explain
 
 
@@ -13,7 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="clipviz", description="Choose, combine and tune CLIP backbones.")
     parser.add_argument("--version", action="version", version=version("clipviz"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (app, precompute, datasets, report, ensemble, tune, predict, export):
+    for module in (app, precompute, datasets, report, ensemble, tune, shift, predict, export):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
     try:

@@ -12,6 +12,7 @@ from clipviz.cli.output import Commands, add_command, progress_bars, remark
 from clipviz.data.benchmarks import BENCHMARKS
 from clipviz.data.names import read_names
 from clipviz.data.prompts import DEFAULT_TEMPLATE
+from clipviz.data.shifts import SHIFTS
 from clipviz.data.source import Reading
 from clipviz.encode.importing import import_embeddings
 from clipviz.encode.outcome import Outcome
@@ -48,6 +49,12 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument(f"--{column}-column", metavar="C", help="of a table, if it has an unusual name")
     parser.add_argument("--group-column", metavar="C", help="rows that share its value stay on one side of the split")
     parser.add_argument("--train-per-class", type=int, metavar="K", help="at most (default: all; 32 for ImageNet)")
+    parser.add_argument("--test-per-class", type=int, metavar="K", help="at most (default: all)")
+    parser.add_argument(
+        "--shift",
+        metavar="KIND[=AMOUNT]",
+        help=f"corrupt a copy of a cached dataset's test images: {', '.join(SHIFTS)}",
+    )
     parser.add_argument("--precision", choices=["auto", "fp32"], help="auto uses 16-bit products where they are faster")
     parser.add_argument("--test-fraction", type=float, metavar="F", help="for a source with no split (default: 0.5)")
     parser.add_argument("--seed", type=int, help="of that split (default: 0)")
@@ -78,6 +85,7 @@ def _precompute(options: argparse.Namespace) -> None:
             precision=options.precision,
             test_fraction=options.test_fraction,
             seed=options.seed,
+            shift=options.shift,
             reading=Reading(**{option.name: getattr(options, option.name) for option in fields(Reading)}),
             replace_existing=options.replace,
             progress=progress,

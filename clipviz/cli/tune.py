@@ -7,10 +7,13 @@ from clipviz.cli.output import Commands, add_command, add_json_option, print_jso
 from clipviz.cli.study import add_study_options, open_study
 from clipviz.data.tables import distinct_lines, read_text
 from clipviz.errors import ClipvizError
+from clipviz.figures.prose import duration
 from clipviz.store.bundles import check_replaceable, save_bundle
+from clipviz.tuning.descriptions import read_descriptions
 from clipviz.tuning.diagnostics import SUMMARY, ZERO_SHOT, score_rows, summary, with_published
+from clipviz.tuning.estimates import tuning_seconds
 from clipviz.tuning.experiments import EXPERIMENTS
-from clipviz.tuning.recipe import SOURCES, TuneRecipe, seeded, shortfall
+from clipviz.tuning.recipe import SOURCES, TuneRecipe, check_originals, first_half, seeded, shortfall
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
 
 
@@ -21,7 +24,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--backbone", default="", help="default: ViT-B-16, or else the dataset's first")
     parser.add_argument("--shots", type=int, default=16, metavar="K", help="of each base class (default: 16)")
     parser.add_argument("--seed", type=int, action="append", metavar="S", help="repeatable (default: 1)")
-    parser.add_argument(
+    base = parser.add_mutually_exclusive_group()
+    base.add_argument("--all-classes", action="store_true", help="tune on every class, as for `clipviz shift`")
+    base.add_argument(
         "--base", action="append", default=[], metavar="CLASS", help="repeatable (default: the first half)"
     )
     parser.add_argument("--schedule", choices=SCHEDULES, default="live")
@@ -33,6 +38,8 @@ def add_commands(commands: Commands) -> None:
     source.add_argument("--words", type=Path, metavar="FILE", help="your own outliers, one a line")
     parser.add_argument("--dagger", action="store_true", help="keep the new classes' names out of the outliers")
     parser.add_argument("--kg", type=float, metavar="WEIGHT", help="of KgCoOp's term")
+    parser.add_argument("--descriptions", type=Path, metavar="FILE", help="CoPrompt's: JSON of class name to sentences")
+    parser.add_argument("--teacher", default="", metavar="B", help="PromptKD's (default: the dataset's widest ViT)")
     parser.add_argument(
         "--experiment", choices=EXPERIMENTS, help="train all the runs of one of the poster's experiments"
     )
@@ -52,14 +59,23 @@ def _tune(options: argparse.Namespace) -> None:
     varied = {"lambda-sweep": ["strength"], "kg-ablation": ["kg"], "outlier-proportion": ["strength", "kg", "method"]}
     if any(getattr(options, name) is not None for name in varied.get(options.experiment, [])):
         raise ClipvizError(f"{options.experiment} chooses its own {' and '.join(varied[options.experiment])}.")
+    for option, method in {"descriptions": "coprompt", "teacher": "promptkd"}.items():
+        if getattr(options, option) and options.method != method:
+            raise ClipvizError(f"--{option} needs --method {method}.")
+    base = tuple(
+        range(len(study.classes)) if options.all_classes else sorted(set(map(study.class_labels.index, options.base)))
+    )
     words = tuple(distinct_lines(read_text(options.words))) if options.words else ()
-    shared = ("backbone", "shots", "schedule", "steps", "dor", "strength", "dagger", "kg")
+    shared = ("backbone", "shots", "schedule", "steps", "dor", "strength", "dagger", "kg", "teacher")
     recipe = TuneRecipe(
         options.method or TuneRecipe.method,
         **{name: getattr(options, name) for name in shared},
         source="own" if options.words else options.outliers,
         words=words,
-        base=tuple(map(study.class_labels.index, options.base)),
+        base=base,
+        descriptions=read_descriptions(options.descriptions, study, base or first_half(study))
+        if options.descriptions
+        else (),
     )
     variants = EXPERIMENTS[options.experiment](recipe) if options.experiment else [recipe]
     recipes = seeded(study, variants, options.seed or [recipe.seed])
@@ -67,6 +83,9 @@ def _tune(options: argparse.Namespace) -> None:
         if len(recipes) > 1:
             raise ClipvizError("--save writes one run, so it needs one seed and no --experiment.")
         check_replaceable(options.save)
+
+    check_originals(study, recipes[0])
+    remark(f"Estimated time: {duration(sum(tuning_seconds(study, each) for each in recipes))}.")
 
     from clipviz.tuning.training import tune  # torch takes seconds to import
 

@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import open_clip
 import pandas as pd
 from filelock import FileLock
@@ -25,10 +26,6 @@ from clipviz.paths import benchmark_folder
 COOP_SPLITS = (
     "https://raw.githubusercontent.com/linzhiqiu/cross_modal_adaptation/ac9077ee4e422f768c9b9109551468605e33ec9a/splits"
 )
-CUB_URL, CUB_MD5 = (
-    "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
-    "97eceeb196236b17998738112f37df78",
-)
 
 Listing = tuple[pd.DataFrame, list[str]]  # path, class_id and split; labels by id
 
@@ -40,7 +37,7 @@ def read_benchmark(key: str, reading: Reading) -> Source:
     by_hand = f"Put {entry.holds} in {folder}, or name the folder that holds {entry.folder} with --images."
     if not folder.is_dir():
         if entry.gigabytes is None:
-            raise ClipvizError(f"{entry.title} has no public download. {by_hand}")
+            raise ClipvizError(f"{entry.title} is not downloaded automatically. {by_hand}")
         _download(folder, lambda staging: _fetch_images(entry, staging), entry.title, by_hand)
     try:
         rows, labels = _READERS.get(key, _from_loader if entry.splits else _from_coop)(entry, folder)
@@ -80,10 +77,10 @@ def _download(target: Path, fetch: Callable[[Path], object], what: str, by_hand:
 
 
 def _fetch_images(entry: Benchmark, root: Path) -> None:
-    if entry.loader:
-        getattr(datasets, entry.loader)(root, download=True)
+    if entry.archive:
+        download_and_extract_archive(entry.archive[0], root, md5=entry.archive[1])
     else:
-        download_and_extract_archive(CUB_URL, root, md5=CUB_MD5)
+        getattr(datasets, entry.loader)(root, download=True)
 
 
 def _from_loader(entry: Benchmark, folder: Path) -> Listing:
@@ -132,4 +129,16 @@ def _from_imagenet(entry: Benchmark, folder: Path) -> Listing:
     return pd.DataFrame(rows, columns=["path", "class_id", "split"]), wnids
 
 
-_READERS = {"cub": _from_cub, "imagenet": _from_imagenet}
+def _from_imagenet_variant(entry: Benchmark, folder: Path) -> Listing:
+    """Class folders named by WordNet id, or for ImageNet-V2 by ImageNet's class id."""
+    wnids, paths = ImageNetInfo().label_names(), [path for path in list_files(folder) if is_image_name(path)]
+    known = {str(index): index for index in range(len(wnids))} | {wnid: index for index, wnid in enumerate(wnids)}
+    present, ids = np.unique([known[path.partition("/")[0]] for path in paths], return_inverse=True)
+    if not paths:
+        raise ValueError("it holds no images")
+    return pd.DataFrame({"path": paths, "class_id": ids, "split": "test"}), [wnids[index] for index in present]
+
+
+_READERS = {"cub": _from_cub, "imagenet": _from_imagenet} | {
+    key: _from_imagenet_variant for key in BENCHMARKS if key.startswith("imagenet-")
+}

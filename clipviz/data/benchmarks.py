@@ -23,6 +23,7 @@ class Benchmark:
     renamed: Mapping[str, str] = field(default_factory=dict)  # the loader's names -> the CLIP paper's
     aliases: Sequence[str] = ()
     train_per_class: int | None = None
+    archive: tuple[str, str] | None = None  # address and MD5, where torchvision has no loader
 
 
 def _a_and_the(*templates: str) -> list[str]:
@@ -31,6 +32,10 @@ def _a_and_the(*templates: str) -> list[str]:
 
 _TRAIN_VAL_TEST = {"train": "train", "val": "val", "test": "test"}
 _TRAIN_TEST = {"train": "train", "test": "test"}
+_CALTECH, _HENDRYCKS = (
+    "https://data.caltech.edu/records/65de6-vp158/files",
+    "https://people.eecs.berkeley.edu/~hendrycks",
+)
 _PHOTO = ["a photo of a {}."]
 _MY_CAR = [
     "a photo of my {}.",
@@ -52,7 +57,7 @@ BENCHMARKS = {
     "cub": Benchmark(
         "CUB-200-2011", 200, "Black footed Albatross", 11788, 5794, ["a photo of a {}, a type of bird."],
         "CUB_200_2011", "images/, images.txt, classes.txt, image_class_labels.txt and train_test_split.txt", 1.2,
-        aliases=["cub200"],
+        aliases=["cub200"], archive=(f"{_CALTECH}/CUB_200_2011.tgz", "97eceeb196236b17998738112f37df78"),
     ),
     "dtd": Benchmark(
         "Describable Textures", 47, "banded", 5640, 1880,
@@ -81,6 +86,21 @@ BENCHMARKS = {
         "ImageNet-1k", 1000, "tench", 82000, 50000, [],
         "imagenet", "val/WNID/ and, for training, train/WNID/; or the ILSVRC2012 devkit and image archives", None,
         train_per_class=32,
+    ),
+    "imagenet-v2": Benchmark(
+        "ImageNet-V2", 1000, "tench", 10000, 10000, [],
+        "imagenetv2-matched-frequency-format-val", "the folders 0/ to 999/ of the matched-frequency archive", None,
+    ),
+    "imagenet-sketch": Benchmark(
+        "ImageNet-Sketch", 1000, "tench", 50889, 50889, [], "sketch", "a folder for each WordNet id", None,
+    ),
+    "imagenet-a": Benchmark(
+        "ImageNet-A", 200, "stingray", 7500, 7500, [], "imagenet-a", "a folder for each WordNet id", 0.7,
+        archive=(f"{_HENDRYCKS}/imagenet-a.tar", "c3e55429088dc681f30d81f4726b6595"),
+    ),
+    "imagenet-r": Benchmark(
+        "ImageNet-R", 200, "goldfish", 30000, 30000, [], "imagenet-r", "a folder for each WordNet id", 2.2,
+        archive=(f"{_HENDRYCKS}/imagenet-r.tar", "a61312130a589d0ca1a8fca1f2bd3337"),
     ),
     "eurosat": Benchmark(
         "EuroSAT", 10, "Annual Crop Land", 27000, 8100, ["a centered satellite photo of {}."],

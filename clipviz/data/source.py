@@ -22,6 +22,7 @@ class Reading:
     group_column: str | None = None
     names: dict[str, str] | list[str] | None = None  # as `read_names` gives them
     train_per_class: int | None = None
+    test_per_class: int | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from clipviz.data.source import Reading, Source
 from clipviz.data.tables import find_column
 from clipviz.errors import ClipvizError
 
-HUB, BENCHMARK = "hf:", "benchmark:"
+HUB, BENCHMARK, SHIFT = "hf:", "benchmark:", "shift:"
 _COLUMN_OPTIONS = ("path_column", "label_column", "split_column", "group_column")
 
 
@@ -28,6 +28,8 @@ class Origin:
 def locate(source: str | Path) -> Origin:
     """Reads nothing. A file or folder goes before a benchmark of the same name."""
     text, path = str(source), Path(source).expanduser()
+    if text.startswith(SHIFT) and text.count(":") > 1:
+        return Origin(text, text)
     if text.startswith(HUB):
         return Origin(text, text.removeprefix(HUB).rstrip("/").rpartition("/")[2].replace(":", "-"))
     if text and path.exists():
@@ -42,7 +44,7 @@ def locate(source: str | Path) -> Origin:
 
 
 def is_gone(spec: str) -> bool:
-    return not spec.startswith((HUB, BENCHMARK)) and not (spec and Path(spec).exists())
+    return not spec.startswith((HUB, BENCHMARK, SHIFT)) and not (spec and Path(spec).exists())
 
 
 def read_source(origin: Origin, reading: Reading) -> Source:
@@ -50,10 +52,9 @@ def read_source(origin: Origin, reading: Reading) -> Source:
     check_prompts((), source.labels)
     source = merge_spellings(with_names(source, reading.names))
     check_prompts((), source.classes)
-    count = reading.train_per_class
-    if count is None and origin.spec.startswith(BENCHMARK):
-        count = BENCHMARKS[origin.name].train_per_class
-    return source if count is None else _with_fewer_training_images(source, count)
+    if reading.train_per_class is None and origin.spec.startswith(BENCHMARK):
+        reading = replace(reading, train_per_class=BENCHMARKS[origin.name].train_per_class)
+    return with_fewer_images(source, reading)
 
 
 def group_column(source: Source, reading: Reading) -> str:
@@ -101,14 +102,18 @@ def _read(spec: str, reading: Reading) -> Source:
     raise ClipvizError(f"{path} is not a folder, or a file that ends in {kinds}.")
 
 
-def _with_fewer_training_images(source: Source, count: int) -> Source:
-    samples = source.samples
-    if count < 0 or "split" not in samples:
-        raise ClipvizError("--train-per-class needs a number from 0 up, and a source with its own test split.")
-    training = samples[samples["split"] != "test"]
-    order = pd.Series([content_key(path.encode()) for path in training["path"]], training.index, dtype=str)
-    shuffled = training.loc[order.sort_values().index]
-    spare = shuffled.index[shuffled.groupby("class_id").cumcount() >= count]
-    if len(spare):
-        source.notes.append(f"At most {count:,} training images a class were taken; {len(spare):,} were left out.")
-    return replace(source, samples=samples.drop(spare).reset_index(drop=True))
+def with_fewer_images(source: Source, reading: Reading) -> Source:
+    """At most so many a class, in the order of their paths' hashes."""
+    for side, count, least in (("train", reading.train_per_class, 0), ("test", reading.test_per_class, 1)):
+        samples = source.samples
+        if count is None:
+            continue
+        if count < least or "split" not in samples:
+            raise ClipvizError(f"--{side}-per-class needs a number from {least} up, and a source with its own split.")
+        rows = samples[(samples["split"] == "test") == (side == "test")]
+        order = pd.Series([content_key(path.encode()) for path in rows["path"]], rows.index, dtype=str)
+        shuffled = rows.loc[order.sort_values().index]
+        if len(spare := shuffled.index[shuffled.groupby("class_id").cumcount() >= count]):
+            source.notes.append(f"At most {count:,} {side} images a class were taken; {len(spare):,} were left out.")
+        source = replace(source, samples=samples.drop(spare).reset_index(drop=True))
+    return source

@@ -64,15 +64,31 @@ class Backbone:
         return self._collect(len(prompts), batches)
 
     def trainable_text_tower(self) -> TextTower:
-        """With layers that pass gradients. They avoid fp16, in which small gradients vanish."""
         if not self._text_tower_fits:
             raise ClipvizError(
                 f"{self.weights.name}'s text tower cannot be prompt-tuned: that needs CLIP's own causal transformer "
                 "and tokenizer, as OpenAI's models have."
             )
-        return TextTower(
-            self._model, Kernels(self.device, torch.bfloat16 if self.precision == "bf16" else torch.float32)
-        )
+        return TextTower(self._model, self._trainable_kernels)
+
+    def trainable_image_tower(self) -> ViTTower:
+        if self._image_tower_type is not ViTTower:
+            raise ClipvizError(
+                f"{self.weights.name} takes no image prompts: that needs CLIP's own ViT, as in ViT-B-16."
+            )
+        return ViTTower(self._model.visual, self._trainable_kernels)
+
+    def normalized(self, pixels: np.ndarray) -> Tensor:
+        """uint8, N x H x W x 3 -> N x 3 x H x W, on the device."""
+        mean, std = torch.tensor([self.pixel_mean, self.pixel_std], device=self.device)
+        batch = torch.from_numpy(pixels.copy()).to(self.device)  # torch refuses read-only arrays
+        return batch.float().div_(255).sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    @property
+    def _trainable_kernels(self) -> Kernels:
+        """Layers that pass gradients. They avoid fp16, in which small gradients vanish."""
+        on_gpu = self.device == "cuda" and self.precision == "fp16" and torch.cuda.is_bf16_supported(False)
+        return Kernels(self.device, torch.bfloat16 if on_gpu or self.precision == "bf16" else torch.float32)
 
     @cached_property
     def _image_tower(self) -> ViTTower | ResNetTower | None:
@@ -84,10 +100,8 @@ class Backbone:
 
     def _image_batches(self, pixels: np.ndarray) -> Batches:
         tower = self._image_tower
-        mean, std = torch.tensor([self.pixel_mean, self.pixel_std], device=self.device)
         for rows in _slices(len(pixels), tower.batch_size if tower else PLAIN_BATCH_SIZE):
-            batch = torch.from_numpy(pixels[rows].copy()).to(self.device)  # torch refuses read-only arrays
-            images = batch.float().div_(255).sub_(mean).div_(std).permute(0, 3, 1, 2)
+            images = self.normalized(pixels[rows])
             yield rows, tower(images) if tower else self._model.encode_image(images.contiguous(), normalize=False)
 
     def _packed_text_batches(self, tokens: list[list[int]]) -> Batches:

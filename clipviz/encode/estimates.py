@@ -30,8 +30,8 @@ SIZES = {
     "ViT-B-16": Size(149.6, 35.1, "timm/vit_base_patch16_clip_224.openai"),
     "ViT-L-14": Size(427.6, 162.0, "timm/vit_large_patch14_clip_224.openai"),
 }
-_OPERATIONS_PER_PROMPT = 0.4  # billions, for the five or so tokens that a packed prompt adds
-_LOADING_SECONDS = 4
+OPERATIONS_PER_PROMPT = 0.4  # billions, for the five or so tokens that a packed prompt adds
+LOADING_SECONDS = 4
 
 
 def is_downloaded(backbone: str) -> bool:
@@ -41,7 +41,7 @@ def is_downloaded(backbone: str) -> bool:
 
 
 def precompute_seconds(backbone: str, images: int, prompts: int) -> float:
-    return _LOADING_SECONDS + (images * SIZES[backbone].operations + prompts * _OPERATIONS_PER_PROMPT) / machine_speed()
+    return LOADING_SECONDS + (images * SIZES[backbone].operations + prompts * OPERATIONS_PER_PROMPT) / machine_speed()
 
 
 def machine_speed() -> float:

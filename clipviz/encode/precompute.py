@@ -11,12 +11,13 @@ import pandas as pd
 
 from clipviz.data.prompts import DEFAULT_TEMPLATE, check_prompts
 from clipviz.data.source import Packed, Reading, Source
-from clipviz.data.sources import Origin, group_column, is_gone, read_source
+from clipviz.data.sources import SHIFT, Origin, group_column, is_gone, read_source
 from clipviz.data.splits import DEFAULT_TEST_FRACTION, draw_split
 from clipviz.encode import passes
 from clipviz.encode.outcome import Outcome
 from clipviz.encode.passes import BackboneFailed, Precision
 from clipviz.encode.pixels import Pixels, hash_files, open_pixels
+from clipviz.encode.shifting import original_weights, read_shifted, shift_origin
 from clipviz.encode.targets import given, resolve
 from clipviz.encode.weights import PAPER_BACKBONES, Weights, parse_weights
 from clipviz.errors import ClipvizError
@@ -38,16 +39,25 @@ def precompute(
     test_fraction: float | None = None,
     seed: int | None = None,
     reading: Reading | None = None,
+    shift: str | None = None,
     replace_existing: bool = False,
     progress: Progress = no_progress,
 ) -> Outcome:
-    """Embed a source, or bring the cached dataset of that name up to date. Settings left out stay as they were."""
+    """Embed a source, or bring the cached dataset of that name up to date. Settings left out stay as they were.
+
+    With `shift`, make a corrupted copy of that cached dataset's test images.
+    """
     check_prompts(templates)
     if test_fraction is not None and not 0 < test_fraction <= 1:
         raise ClipvizError(f"--test-fraction must be above 0 and at most 1, not {test_fraction}.")
+    if shift:
+        copy = shift_origin(str(source), shift)
+        source, name = copy.spec, name or copy.name
     origin, dataset, reading = resolve(source, name, reading or Reading(), replace_existing)
     progress(f"Reading {origin.spec}", 0, 0)
-    found = read_source(origin, reading)
+    is_copy = origin.spec.startswith(SHIFT)
+    found = (read_shifted if is_copy else read_source)(origin, reading)
+    defaults = original_weights(origin) if is_copy else PAPER_BACKBONES
     if "split" in found.samples and (test_fraction, seed) != (None, None):
         raise ClipvizError(f"{origin.spec} has its own test split, so --test-fraction and --seed do not apply.")
     grouped_by = group_column(found, reading)
@@ -85,7 +95,7 @@ def precompute(
         with open_pixels(files, dataset.thumbnails, dataset.folder) as pixels:
             pixels.unreadable.update({e["key"]: e["reason"] for e in earlier.skipped if e.get("key") in files})
             run = _Run(dataset, manifest, samples, placed, pixels, progress)
-            return run.update(backbones or ([] if earlier.wanted_weights else PAPER_BACKBONES), retry=not backbones)
+            return run.update(backbones or ([] if earlier.wanted_weights else defaults), retry=not backbones)
 
 
 def _earlier_state(

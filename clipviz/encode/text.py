@@ -1,5 +1,6 @@
 """The causal text tower, run on packed prompts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -40,12 +41,15 @@ class TextTower:
         """The pack's token vectors, T x width, before positions are added."""
         return self.token_embedding[pack.tokens]
 
-    def __call__(self, pack: Pack, token_vectors: Tensor) -> Tensor:
-        """Vectors ... x T x width -> the prompts' features ... x P x D. Any vector may be a learned one."""
+    def __call__(self, pack: Pack, token_vectors: Tensor, deep: Sequence[Tensor] = ()) -> Tensor:
+        """Vectors ... x T x width -> the prompts' features ... x P x D. Any vector may be a learned one.
+
+        `deep` overwrites those after the start token, which all of the pack's prompts must then share.
+        """
         x = token_vectors + self.positional_embedding[pack.positions]
         ends = torch.tensor(pack.ends, device=self.device)
         features = self.transformer(
-            x.reshape(-1, *x.shape[-2:]), ends, torch.from_numpy(pack.visibility()).to(self.device)
+            x.reshape(-1, *x.shape[-2:]), ends, torch.from_numpy(pack.visibility()).to(self.device), deep, start=1
         )
         return features.reshape(*x.shape[:-2], *features.shape[1:])
 

@@ -1,5 +1,6 @@
 """The transformer that both towers share. Shapes: batch N, tokens T, width W."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,9 +71,17 @@ class Transformer:
     def mask(self, visible: Tensor) -> Tensor:
         return torch.where(visible, 0.0, -torch.inf).to(self.dtype)
 
-    def __call__(self, x: Tensor, pooled: Tensor, visible: Tensor | None = None) -> Tensor:
-        """N x T x W -> N x len(pooled) x D. Token i attends to token j where `visible[i, j]`; by default to all."""
+    def __call__(
+        self, x: Tensor, pooled: Tensor, visible: Tensor | None = None, deep: Sequence[Tensor] = (), start: int = 0
+    ) -> Tensor:
+        """N x T x W -> N x len(pooled) x D. Token i attends to token j where `visible[i, j]`; by default to all.
+
+        `deep` holds prompts for the second block, the third and so on. Each overwrites the tokens from `start` on.
+        """
         mask = None if visible is None else self.mask(visible)
-        for block in self.blocks[:-1]:
-            x = block(x, mask)
-        return self.final_norm(self.blocks[-1](x, mask, keep=pooled)) @ self.projection
+        for depth, block in enumerate(self.blocks):
+            if 0 < depth <= len(deep):
+                prompts = deep[depth - 1].expand(len(x), -1, -1)
+                x = torch.cat([x[:, :start], prompts, x[:, start + prompts.shape[1] :]], dim=1)
+            x = block(x, mask, keep=pooled if block is self.blocks[-1] else None)
+        return self.final_norm(x) @ self.projection

@@ -30,11 +30,11 @@ class ViTTower:
             and Transformer.fits(source.transformer)
         )
 
-    def embed(self, images: Tensor) -> Tensor:
-        """Normalised images, N x 3 x H x W -> the first block's input, N x tokens x width."""
+    def __call__(self, images: Tensor, prompts: Tensor | None = None) -> Tensor:
+        """Normalised images, N x 3 x H x W -> N x D. `prompts`, depth x length x width, follow the patches."""
         patches = self.embed_patches(images).flatten(2).transpose(1, 2)
-        tokens = torch.cat([self.class_embedding.expand(len(images), 1, -1), patches], dim=1)
-        return self.first_norm(tokens + self.positional_embedding)
-
-    def __call__(self, images: Tensor) -> Tensor:
-        return self.transformer(self.embed(images), self.class_token)[:, 0]
+        x = torch.cat([self.class_embedding.expand(len(images), 1, -1), patches], dim=1) + self.positional_embedding
+        start, deep = x.shape[1], []
+        if prompts is not None:
+            x, deep = torch.cat([x, prompts[0].expand(len(x), -1, -1)], dim=1), list(prompts[1:])
+        return self.transformer(self.first_norm(x), self.class_token, deep=deep, start=start)[:, 0]

@@ -38,9 +38,8 @@ def turn_to_fit() -> Iterator[None]:
     if not access.public():
         yield
         return
-    while not _slot.acquire(timeout=1):
-        if time.monotonic() > _deadline.get():
-            raise ClipvizError("The server is busy with other visitors’ training. Try again in a minute.")
+    if not _slot.acquire(timeout=min(PUBLIC_PAGE_SECONDS, max(0, _deadline.get() - time.monotonic()))):
+        raise ClipvizError("The server is busy with other visitors’ training. Try again in a minute.")
     try:
         check_time()
         with time_limit(PUBLIC_FIT_SECONDS):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from clipviz.data.folders import image_files
 from clipviz.data.images import UnreadableImage, decode, read_image_file
 from clipviz.encode import passes
 from clipviz.encode.pixels import THREADS
+from clipviz.encode.preprocess import Preprocess
 from clipviz.ensemble.model import Features, Model
 from clipviz.errors import ClipvizError
 from clipviz.progress import Progress, no_progress
@@ -24,26 +25,35 @@ if TYPE_CHECKING:
 _BATCH = 64
 
 
+class Encoder(NamedTuple):
+    crop: Preprocess
+    features: Callable[[np.ndarray], np.ndarray]  # of stacked crops
+
+
+def encoder_of(backbone: "Backbone", record: BackboneRecord) -> Encoder:
+    """Rounds as the cache does, so that the answers are the dashboard's."""
+    return Encoder(backbone.preprocess, lambda pixels: backbone.encode_images(pixels).astype(record.dtype))
+
+
 def predict(model: Model, inputs: Iterable[str | Path], *, progress: Progress = no_progress) -> pd.DataFrame:
     """path, class_id, label, confidence (0 to 1) and error, for each image file or each image under a folder.
 
     A file that cannot be read has its reason in `error`, and no label.
     """
-    records = {member.name: member.record for member in model.members}
-    return classify_files(inputs, records, model.scores, dict(enumerate(model.classes)), progress)
+    encoders = {member.name: encoder_of(passes.load_recorded(member.record), member.record) for member in model.members}
+    return classify_files(inputs, encoders, model.scores, dict(enumerate(model.classes)), progress)
 
 
 def classify_files(
     inputs: Iterable[str | Path],
-    records: Mapping[str, BackboneRecord],
+    encoders: Mapping[str, Encoder],
     scores: Callable[[Features, np.ndarray], Scores],
     classes: Mapping[int, str],
     progress: Progress,
 ) -> pd.DataFrame:
     """`classes` has the id and name for each column of the scores."""
     files, labels = list(_expand(inputs)), [{"class_id": index, "label": name} for index, name in classes.items()]
-    backbones = {name: passes.load_recorded(record) for name, record in records.items()}
-    crops = list({backbone.preprocess for backbone in backbones.values()})
+    crops = list({encoder.crop for encoder in encoders.values()})
 
     def read(file: Path) -> dict | str:
         try:
@@ -60,7 +70,7 @@ def classify_files(
             pictures = list(pool.map(read, part))
             readable, answers = [each for each in pictures if isinstance(each, dict)], []
             if readable:
-                columns, confidences = scores(_encoder(records, backbones, readable), np.arange(len(readable))).top(1)
+                columns, confidences = scores(_features(encoders, readable), np.arange(len(readable))).top(1)
                 answers = [
                     labels[c] | {"confidence": p} for (c,), (p,) in zip(columns, confidences.tolist(), strict=True)
                 ]
@@ -72,15 +82,14 @@ def classify_files(
     )
 
 
-def _encoder(records: Mapping[str, BackboneRecord], backbones: dict[str, "Backbone"], pictures: list[dict]) -> Features:
+def _features(encoders: Mapping[str, Encoder], pictures: list[dict]) -> Features:
     embedded: dict[tuple[str, int], np.ndarray] = {}  # both stages of a cascade may ask for the same
 
     def features(name: str, rows: np.ndarray) -> np.ndarray:
-        backbone = backbones[name]
+        encoder = encoders[name]
         if new := [row for row in rows.tolist() if (name, row) not in embedded]:
-            vectors = backbone.encode_images(np.stack([pictures[row][backbone.preprocess] for row in new]))
-            # Rounded as the cache rounds them, so that the answers are the dashboard's.
-            embedded.update(zip([(name, row) for row in new], vectors.astype(records[name].dtype), strict=True))
+            vectors = encoder.features(np.stack([pictures[row][encoder.crop] for row in new]))
+            embedded.update(zip([(name, row) for row in new], vectors, strict=True))
         return np.stack([embedded[name, row] for row in rows.tolist()])
 
     return features

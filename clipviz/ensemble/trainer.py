@@ -50,7 +50,9 @@ class Trainer:
         self._order = lru_cache(8)(self._shuffle)
         self._probe = lru_cache(64)(caps.turn_to_fit()(self._fit_probe))
         self._model = lru_cache(16)(caps.turn_to_fit()(self._fit))
-        self._predictions = lru_cache(32)(lambda recipe: score(self._model(recipe, False), self.study))
+        self._predictions = lru_cache(32)(
+            caps.turn_to_fit()(lambda recipe: score(self._model(recipe, False), self.study))
+        )
         self._probe_predictions = lru_cache(32)(self._predict_with_probe)
 
     def fit(self, recipe: Recipe) -> Combination:

@@ -79,3 +79,19 @@ def tuning(rows: pd.DataFrame, labels: Sequence[str]) -> str:
     ]
     frozen = f"{error[ZERO_SHOT]:.1f} at {accuracy[ZERO_SHOT]:.1f}%"
     return f"On the classes it was not tuned on, {join(clauses)}; zero-shot has {frozen}."
+
+
+def shift(rows: pd.DataFrame) -> str:
+    """Of `shift_rows`, among the models that were scored on the most targets."""
+    targets = rows[rows["role"] == "target"].groupby("model", sort=False)
+    if not len(targets):
+        return "No target has any of the chosen backbones."
+    covered = targets["dataset"].nunique()
+    means = targets[["accuracy", "ece"]].mean()[covered == covered.max()]
+    best, calibrated = means["accuracy"].idxmax(), means["ece"].idxmin()
+    lowest = means["ece"].min()
+    at_home = rows[(rows["role"] == "source") & (rows["model"] == best)]["accuracy"].mean()
+    return (
+        f"{bold(best)} does best on the targets, at {percent(means['accuracy'].max() / 100)} against {at_home:.1f}% on "
+        f"the source; {bold(calibrated)} is best calibrated there, with an ECE of {bold(f'{lowest:.1f}')}."
+    )

@@ -53,7 +53,12 @@ def grid(
 
 
 def percent_grid(
-    table: pd.DataFrame, *, bold_row_best: bool = False, digits: int = 2, bracketed: pd.DataFrame | None = None
+    table: pd.DataFrame,
+    *,
+    bold_row_best: bool = False,
+    digits: int = 2,
+    bracketed: pd.DataFrame | None = None,
+    name_width: int = 30,
 ) -> go.Figure:
     """`bracketed` holds a second figure for some of the cells."""
 
@@ -65,7 +70,7 @@ def percent_grid(
     if bracketed is not None:
         for (row, column), other in np.ndenumerate(bracketed.reindex_like(table).to_numpy(float)):
             text[row][column] += "" if np.isnan(other) else f" ({other:.{digits}f})"
-    return grid(list(table.index), list(table.columns), table.to_numpy(float), text)
+    return grid(list(table.index), list(table.columns), table.to_numpy(float), text, y_axis={"width": name_width})
 
 
 def confused_classes(confusions: pd.DataFrame, classes: np.ndarray) -> list[int]:

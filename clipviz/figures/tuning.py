@@ -11,7 +11,14 @@ from clipviz.tuning.diagnostics import ZERO_SHOT
 
 _RUN_COLOURS = ("#D55E00", ACCENT, *OTHER_COLOURS)
 _GROUP_COLOURS = {"base": NEUTRAL, "new": ACCENT}
-_TERMS = {"task": ("Task loss", "#D55E00"), "kg": ("KG drift", OTHER_COLOURS[0]), "dor": ("Outlier drift", ACCENT)}
+_TERMS = {
+    "task": ("Task loss", "#D55E00"),
+    "kg": ("KG drift", OTHER_COLOURS[0]),
+    "text": ("Text drift", OTHER_COLOURS[1]),
+    "image": ("Image drift", OTHER_COLOURS[2]),
+    "logits": ("Logit drift", OTHER_COLOURS[3]),
+    "dor": ("Outlier drift", ACCENT),
+}
 
 
 def run_colours(labels: Sequence[str]) -> Colours:

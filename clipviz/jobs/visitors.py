@@ -43,6 +43,7 @@ def start_for_visitor(study: Study, recipes: Sequence[TuneRecipe], workspace: Wo
     refusals = {
         "does not train prompts": not (settings and settings.tuning),
         "trains one run at a time": len(recipes) > 1,
+        "has no original images for tuners that prompt the image tower": recipe.tuner.views,
         f"trains on the live schedule, for at most {MAX_STEPS} steps": recipe.schedule != "live"
         or (recipe.steps or 0) > MAX_STEPS,
         f"trains on at most {MAX_SHOTS} shots": recipe.shots > MAX_SHOTS,

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,13 @@ from clipviz.data.source import Reading
 from clipviz.encode.precompute import precompute
 from clipviz.errors import ClipvizError, explain
 from clipviz.jobs.job import Job, Status
+from clipviz.shift.evaluation import run_entrant, shift_rows
+from clipviz.shift.matching import match
+from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset
 from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe
+from clipviz.tuning.runs import kept_run, kept_runs
 
 _REPORT_SECONDS = 0.3
 
@@ -37,17 +42,31 @@ class _Reporter:
             self.reported = now
 
 
-def _tune(request: dict[str, Any], reporter: _Reporter) -> None:
-    from clipviz.tuning.training import tune  # after the lock, as torch takes seconds to import
-
+def _study(request: dict[str, Any]) -> Study:
     study = Study(StoredDataset(Path(request["dataset"])), split=request["split"], prompts=request["prompts"])
     if "scratch" in request:
         study.workspace = Workspace(study.dataset, Path(request["scratch"]))
-    status = reporter.status
+    return study
+
+
+def _tune(request: dict[str, Any], reporter: _Reporter) -> None:
+    from clipviz.tuning.training import tune  # after the lock, as torch takes seconds to import
+
+    study, status = _study(request), reporter.status
     status.runs = len(request["recipes"])
     for recipe in map(TuneRecipe.from_json, request["recipes"]):
         status.label, status.curves = f"{recipe.label}, seed {recipe.seed}", []
-        status.finished.append(tune(study, recipe, progress=reporter, on_step=status.curves.append).identity)
+        run = kept_run(study, recipe) or tune(study, recipe, progress=reporter, on_step=status.curves.append)
+        status.finished.append(run.identity)
+
+
+def _score(request: dict[str, Any], reporter: _Reporter) -> None:
+    from clipviz.tuning.scoring import logits_on
+
+    source = _study(request)
+    targets = [match(source, study) for study in [source, *(Study(catalog.find(name)) for name in request["targets"])]]
+    runs = [run for run in kept_runs(source, lambda error: None) if run.is_current(source)]
+    list(shift_rows([run_entrant(source, run, partial(logits_on, progress=reporter)) for run in runs], targets))
 
 
 def _precompute(request: dict[str, Any], reporter: _Reporter) -> None:
@@ -69,7 +88,7 @@ def work(job: Job) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a server in the background passes on "ignore"
         try:
             threading.Thread(target=_interrupt_on_cancel, args=[job, deadline], daemon=True).start()
-            {"tune": _tune, "precompute": _precompute}[request.pop("task")](request, reporter)
+            {"tune": _tune, "score": _score, "precompute": _precompute}[request.pop("task")](request, reporter)
             status.state = "done"
         except BaseException as error:
             if job.cancel_file.exists():  # a library may have wrapped the interruption in its own error

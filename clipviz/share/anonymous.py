@@ -22,7 +22,7 @@ from clipviz.ensemble.costs import measured_costs
 from clipviz.errors import ClipvizError
 from clipviz.paths import demo_folder
 from clipviz.store.dataset import StoredDataset, keyed_prompts
-from clipviz.store.records import DEFAULT_PROMPTS, BackboneRecord, Manifest
+from clipviz.store.records import DEFAULT_PROMPTS, ORIGINAL_KEY, BackboneRecord, Manifest
 from clipviz.tuning.runs import kept_runs
 
 KEEPABLE = {
@@ -122,7 +122,8 @@ def _records(study: Study, backbones: list[str], aliases: dict[str, str]) -> dic
 
 
 def _samples(study: Study, keep: Collection[str]) -> pd.DataFrame:
-    samples = study.samples[["path", "class_id", study.split, "key"]].rename(columns={study.split: "split"})
+    samples = study.samples.filter(["path", "class_id", study.split, "key", ORIGINAL_KEY])
+    samples = samples.rename(columns={study.split: "split"})
     if "file-names" not in keep:
         samples["path"] = [f"{row:06d}" for row in range(len(samples))]
     elif absolute := [path for path in samples["path"] if Path(path).is_absolute()]:

@@ -6,6 +6,7 @@ from typing import Any
 FORMAT_VERSION = 1
 DEFAULT_PROMPTS = "default"
 IMPORTED = "imported"
+ORIGINAL_KEY = "original_key"  # a column of a shifted copy: the key of the image that each was made from
 
 
 @dataclass

@@ -54,6 +54,9 @@ class Workspace:
     def owns_run(self, identity: str) -> bool:
         return self._run_file(identity).exists()
 
+    def checkpoint_file(self, key: str) -> Path:
+        return self.folder / "unfinished" / f"{key}.safetensors"
+
     def own_run_count(self) -> int:
         return len(list(self.folder.glob("runs/*.safetensors")))
 

@@ -82,10 +82,10 @@ def score_rows(study: Study, runs: Sequence[Run], *, baselines: bool = False) ->
     validation = max((run.arrays["validation_rows"] for run in runs), key=len)
     rows = [
         _row(study, first, group, zero_shot(study, first, group), frozen_text(study, first), validation)
-        for group in GROUPS
+        for group in first.groups(len(study.classes))
     ]
     for run in runs:
-        for group in GROUPS:
+        for group in run.recipe.groups(len(study.classes)):
             for predictions in [run.predictions(study, group), *(post_hoc(study, run, group) if baselines else [])]:
                 row = _row(study, run.recipe, group, predictions, run.arrays["text"], run.arrays["validation_rows"])
                 rows.append(row | {"seed": run.recipe.seed, "schedule": run.recipe.schedule, "seconds": run.seconds})
@@ -113,6 +113,7 @@ def summary(rows: pd.DataFrame, measures: Mapping[str, str], *, with_means: bool
                 ("" if np.isnan(mean) else f"{mean:.2f}") + ("" if np.isnan(spread) else f" ± {spread:.1f}")
                 for mean, spread in zip(table[part], table[f"{part}_sd"], strict=True)
             ]
+    columns = {heading: cells for heading, cells in columns.items() if any(cells) or "new" in set(rows["classes"])}
     seeds = ["" if run == ZERO_SHOT else str(count) for run, count in table["seeds"].items()]
     return pd.DataFrame({**columns, "Seeds": seeds}, index=table.index.rename("Run"))
 

@@ -17,18 +17,19 @@ from clipviz.tuning.runs import HEAD_SHARE
 class Words(NamedTuple):
     names: Sequence[str]
     anchors: Tensor  # their frozen unit features
+    references: Tensor | None = None  # R x P x D: others, of which each step takes one for the tuner's own terms
 
 
 class Learner(nn.Module):
     """CoOp and KgCoOp: one context for all classes."""
 
-    per_image = False
+    fixed_words = ""  # between the context and the name
 
     def __init__(self, backbone: Backbone, recipe: TuneRecipe, template: str) -> None:
         super().__init__()
         start, self.scale = recipe.tuner.context, backbone.logit_scale
         tokens = backbone.tokenizer.encode(start) if isinstance(start, str) else []
-        self.encoder = PromptEncoder(backbone, len(tokens) or int(start), self.ending(template))
+        self.encoder = PromptEncoder(backbone, len(tokens) or int(start), self.ending(template), self.fixed_words)
         table = self.encoder.tower.token_embedding
         self.context = nn.Parameter(table[tokens].clone() if tokens else 0.02 * torch.randn(int(start), table.shape[1]))
         self.build(backbone.dimension, table.shape[1], len(recipe.base))
@@ -49,14 +50,20 @@ class Learner(nn.Module):
     def loss(self, images: Tensor, labels: Tensor, text: Tensor) -> Tensor:
         return F.cross_entropy(self.logits(images, text), labels)
 
+    def see(self, inputs: Tensor) -> Tensor:
+        """Raw image features, N x D. Here the inputs are cached ones."""
+        return inputs
+
+    def own_terms(self, inputs: Tensor, images: Tensor, text: Tensor, references: Tensor) -> dict[str, Tensor]:
+        """The tuner's own regularisers. `references` holds a frozen unit text feature for each base class."""
+        return {}
+
     def head(self) -> dict[str, Tensor]:
         """`head_weights` and `head_bias` of a linear classifier on raw image features, if there is one."""
         return {}
 
 
 class CoCoOp(Learner):
-    per_image = True
-
     def build(self, features: int, width: int, classes: int) -> None:
         hidden = max(1, features // 16)
         self.shift = nn.Sequential(nn.Linear(features, hidden), nn.ReLU(), nn.Linear(hidden, width))
@@ -98,13 +105,6 @@ class DePT(Learner):
             "head_weights": self.classifier.weight * self.scales[0],
             "head_bias": self.classifier(self.shifts[0, 0]),
         }
-
-
-def make_learner(backbone: Backbone, recipe: TuneRecipe, template: str) -> Learner:
-    kind = {"cocoop": CoCoOp, "tcp": TCP, "dept": DePT}.get(recipe.method, Learner)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(recipe.seed)
-        return kind(backbone, recipe, template).to(backbone.device)
 
 
 def drift(text: Tensor, anchors: Tensor) -> Tensor:

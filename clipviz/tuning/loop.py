@@ -1,7 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,31 +11,35 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from clipviz.analysis.predictions import softmax
 from clipviz.errors import ClipvizError
 from clipviz.tuning.learners import Learner, Words, drift
 from clipviz.tuning.recipe import TuneRecipe
 from clipviz.tuning.tuners import Schedule
 
-_CONFLICT_EVERY = 3  # steps; the KG term's own gradient costs a second backward pass
+_CONFLICT_EVERY = 3  # steps; each term's own gradient costs a backward pass
+_CONFLICT_EVERY_ON_PIXELS = 12
 _WARM_UP = 0.05  # of a schedule in steps
+_AVERAGE_SPREAD = 0.05  # of the schedule: one epoch in PromptSRC's twenty
 
 
 @dataclass(frozen=True)
 class Step:
     rate: float
     rows: np.ndarray  # positions among the shots
-    shared: bool  # condition the context on their mean image, so that the text tower runs once
+    shared: bool  # on cached features, and with the context of their mean image, so that no tower runs for each image
     outliers: np.ndarray  # positions in the pool, for DOR
     swapped: np.ndarray  # likewise, for the KG term
     kept: np.ndarray  # the base classes that stay in the KG term
+    seed: int = 0  # for its augmentation and its choice of references
+    share: float = 0.0  # of the parameters after it in the final average
 
 
 def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:
     """Every random draw, made up front, so that only the outliers that are drawn need embedding."""
     rng, plan, classes = np.random.default_rng(recipe.seed), recipe.plan, len(recipe.base)
-    batch = min(plan.batch or shots, shots)
+    batch, total = plan.size(shots)
     per_epoch, swaps = shots // batch, round(recipe.outlier_share * classes)
-    total = plan.steps or plan.epochs * per_epoch
     orders = [rng.permutation(shots)[: per_epoch * batch] for _ in range(math.ceil(total / per_epoch))]
     batches = np.concatenate(orders).reshape(-1, batch)
 
@@ -42,6 +47,7 @@ def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:
         return rng.choice(pool_size, min(count, pool_size), replace=False) if count else np.empty(0, int)
 
     outliers, shared = (plan.outliers or classes) if recipe.dor else 0, int(plan.shared_share * total)
+    seeds, shares = np.random.default_rng([recipe.seed, 1]).integers(2**31, size=total), _shares(plan, per_epoch, total)
     return [
         Step(
             _rate(plan, step, per_epoch, total),
@@ -50,50 +56,87 @@ def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:
             draw(outliers),
             draw(swaps),
             rng.permutation(classes)[swaps:],
+            int(seeds[step]),
+            float(shares[step]),
         )
         for step in range(total)
     ]
+
+
+class State:
+    """All that training changes."""
+
+    def __init__(self, learner: Learner, recipe: TuneRecipe) -> None:
+        self.learner, self.parameters, self.done = learner, list(learner.parameters()), 0
+        self.optimizers = _optimizers(recipe.plan, self.parameters)
+        self.average = [torch.zeros_like(each) for each in self.parameters] if recipe.plan.average_around else []
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {f"learned/{name}": value for name, value in self.learner.state_dict().items()}
+        tensors |= {f"average/{index}": value for index, value in enumerate(self.average)}
+        for number, optimizer in enumerate(self.optimizers):
+            for index, moments in optimizer.state_dict()["state"].items():
+                tensors |= {f"optimizer/{number}/{index}/{name}": value for name, value in moments.items()}
+        return tensors
+
+    def load(self, tensors: Mapping[str, Tensor], done: int) -> None:
+        self.learner.load_state_dict({name: tensors[f"learned/{name}"] for name in self.learner.state_dict()})
+        self.average = [tensors[f"average/{index}"].to(each.device) for index, each in enumerate(self.average)]
+        moments: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.optimizers]
+        for key in (key for key in tensors if key.startswith("optimizer/")):
+            _, number, index, name = key.split("/")
+            moments[int(number)][int(index)][name] = tensors[key].reshape(()) if name == "step" else tensors[key]
+        for optimizer, state in zip(self.optimizers, moments, strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(state)})
+        self.done = done
 
 
 def optimize(
     learner: Learner,
     recipe: TuneRecipe,
     steps: Sequence[Step],
-    images: Tensor,
+    inputs: Callable[[Step], Tensor],
     labels: Tensor,
     base: Words,
     pool: Words,
+    state: State | None = None,
 ) -> Iterator[dict[str, float]]:
     """Train in place. Each step yields its unweighted loss terms, and now and then the gradient conflict."""
-    parameters = list(learner.parameters())
-    optimizers = _optimizers(recipe.plan, parameters)
-    weights = {"task": 1.0, "kg": recipe.kg or 0.0, "dor": recipe.strength or 0.0}
-    for number, step in enumerate(steps):
-        terms = loss_terms(learner, recipe, step, images[step.rows], labels[step.rows], base, pool)
+    state = state or State(learner, recipe)
+    parameters, every = state.parameters, _CONFLICT_EVERY_ON_PIXELS if recipe.tuner.views else _CONFLICT_EVERY
+    weights = {"task": 1.0, "kg": recipe.kg or 0.0, "dor": recipe.strength or 0.0, **recipe.tuner.weights}
+    for step in steps[state.done :]:
+        terms = loss_terms(learner, recipe, step, inputs(step), labels[step.rows], base, pool)
         record = {name: term.item() for name, term in terms.items()}
+        state.done += 1
         if not all(map(math.isfinite, record.values())):
-            raise ClipvizError(f"Training diverged at step {number + 1}. Try a smaller lambda or KG weight.")
+            raise ClipvizError(f"Training diverged at step {state.done}. Try a smaller lambda or KG weight.")
         weighted = [weights[name] * term for name, term in terms.items()]
-        if len(terms) > 1 and number % _CONFLICT_EVERY == _CONFLICT_EVERY - 1:
+        if len(terms) > 1 and state.done % every == 0:
             each = [torch.autograd.grad(w, parameters, retain_graph=True, materialize_grads=True) for w in weighted]
-            # Against the last term: DOR where there is one.
+            # Against the last term: DOR where there is one, and otherwise one on the text features.
             task, other = (torch.cat([part.flatten() for part in gradient]) for gradient in (each[0], each[-1]))
             if other.any():
                 record["conflict"] = F.cosine_similarity(task, other, dim=0).item()
             gradients: Sequence[Tensor] = [torch.stack(parts).sum(dim=0) for parts in zip(*each, strict=True)]
         else:
-            gradients = torch.autograd.grad(torch.stack(weighted).sum(), parameters)
+            gradients = torch.autograd.grad(torch.stack(weighted).sum(), parameters, materialize_grads=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
-        for optimizer, factor in zip(optimizers, (1, recipe.plan.head_factor), strict=False):
+        for optimizer, factor in zip(state.optimizers, (1, recipe.plan.head_factor), strict=False):
             optimizer.param_groups[0]["lr"] = step.rate * factor
             optimizer.step()
+        for average, parameter in zip(state.average, parameters, strict=False):
+            average += step.share * parameter.detach()
+            if state.done == len(steps):
+                parameter.data.copy_(average)
         yield record
 
 
 def loss_terms(
-    learner: Learner, recipe: TuneRecipe, step: Step, images: Tensor, labels: Tensor, base: Words, pool: Words
+    learner: Learner, recipe: TuneRecipe, step: Step, inputs: Tensor, labels: Tensor, base: Words, pool: Words
 ) -> dict[str, Tensor]:
+    images = learner.see(inputs)
     seen = images.mean(dim=0, keepdim=True) if step.shared else images
 
     def drift_of(drawn: np.ndarray) -> Tensor:
@@ -102,12 +145,21 @@ def loss_terms(
 
     text = learner.text(base, seen)
     terms = {"task": learner.loss(images, labels, text)}
+    if base.references is not None:
+        terms |= learner.own_terms(inputs, images, text, base.references[step.seed % len(base.references)])
     if recipe.kg:
         swapped = [drift_of(step.swapped)] if len(step.swapped) else []
         terms["kg"] = torch.cat([drift(text, base.anchors)[step.kept], *swapped]).mean()
     if recipe.dor:
         terms["dor"] = drift_of(step.outliers).mean()
     return terms
+
+
+def _shares(plan: Schedule, per_epoch: int, total: int) -> np.ndarray:
+    """A Gaussian over the ends of the epochs; over every step, on a schedule that is not in epochs."""
+    done = np.arange(1, total + 1)
+    counted = (done % per_epoch == 0) | (done == total) if plan.epochs else done > 0
+    return softmax(np.where(counted, -(((done / total - plan.average_around) / _AVERAGE_SPREAD) ** 2) / 2, -np.inf))
 
 
 def _optimizers(plan: Schedule, parameters: Sequence[Tensor]) -> list[torch.optim.Optimizer]:

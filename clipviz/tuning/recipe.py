@@ -17,6 +17,7 @@ SOURCES = ("near", "far", "random", "new", "own")
 GROUPS = ("base", "new")
 DEFAULT_BACKBONE = "ViT-B-16"
 VALIDATION_SHOTS = 4
+_OF_ONE_TUNER = ("descriptions", "teacher")
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,13 @@ class TuneRecipe:
     schedule: str = "live"
     steps: int | None = None
     base: tuple[int, ...] = ()
+    descriptions: tuple[tuple[str, ...], ...] = ()  # CoPrompt's, for each base class
+    teacher: str = ""  # PromptKD's larger backbone
 
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> "TuneRecipe":
-        return TuneRecipe(**{**fields, "words": tuple(fields["words"]), "base": tuple(fields["base"])})
+        sequences = {name: tuple(fields[name]) for name in ("words", "base")}
+        return TuneRecipe(**{**fields, **sequences, "descriptions": tuple(map(tuple, fields.get("descriptions", ())))})
 
     @property
     def tuner(self) -> Tuner:
@@ -70,23 +74,31 @@ class TuneRecipe:
             f"{self.shots} shots": self.shots != default.shots,
             f"{self.steps} steps": self.steps,
             "paper": self.schedule == "paper",
+            "template variant": self.method == "coprompt" and not self.descriptions,
+            f"descriptions {content_key(repr(self.descriptions).encode())[:4]}": self.descriptions,
+            f"from {self.teacher}, sees new classes’ images": self.teacher,
         }
         return ", ".join([name + ("†" if self.dagger else ""), *(text for text, shown in details.items() if shown)])
 
     @property
     def backbones(self) -> set[str]:
-        return {self.backbone}
+        return {self.backbone, self.teacher} - {""}
 
     def renamed(self, backbones: Mapping[str, str]) -> "TuneRecipe":
-        return replace(self, backbone=backbones[self.backbone])
+        return replace(self, backbone=backbones[self.backbone], teacher=backbones.get(self.teacher, ""))
 
     def classes(self, group: str, count: int) -> np.ndarray:
         """`base`, `new` or `all` of `count` classes."""
         everything = np.arange(count)
         return {"base": np.array(self.base), "new": np.setdiff1d(everything, self.base), "all": everything}[group]
 
+    def groups(self, count: int) -> tuple[str, ...]:
+        """A run on all classes has no new ones."""
+        return GROUPS if len(self.base) < count else GROUPS[:1]
+
     def identity(self, study: Study) -> str:
-        return content_key(f"{asdict(self)}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
+        fields = {name: value for name, value in asdict(self).items() if value or name not in _OF_ONE_TUNER}
+        return content_key(f"{fields}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
 
 
 def default_backbone(study: Study) -> str:
@@ -112,6 +124,12 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
     if not recipe.uses_outliers:
         recipe = replace(recipe, source="near", dagger=False)
     recipe = replace(recipe, words=tuple(dict.fromkeys(recipe.words)) if recipe.source == "own" else ())
+    teacher = (recipe.teacher or _larger_backbone(study, recipe.backbone)) if tuner.distils else ""
+    descriptions = recipe.descriptions if recipe.method == "coprompt" else ()
+    recipe, with_new = (
+        replace(recipe, teacher=teacher and study.known(teacher), descriptions=descriptions),
+        len(recipe.base) < count,
+    )
     tested = np.isin(study.labels[study.test_rows], recipe.base)
     problems = {
         f"The schedule must be {' or '.join(SCHEDULES)}.": recipe.schedule not in SCHEDULES,
@@ -128,14 +146,52 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
         "Shots and steps must be 1 or more.": recipe.shots < 1 or (recipe.steps is not None and recipe.steps < 1),
         "The seed must be 0 or more.": recipe.seed < 0,
         f"Base classes must be ids from 0 to {count - 1}.": not set(recipe.base) <= set(range(count)),
-        "Prompt tuning needs at least two base classes and two new ones.": not 2 <= len(recipe.base) <= count - 2,
-        "Both the base and the new classes need test images.": tested.all() or not tested.any(),
+        "Prompt tuning needs at least two base classes and two new ones.": len(recipe.base) < 2
+        or len(recipe.base) == count - 1,
+        "A run on all classes has no new ones to take as outliers.": recipe.source == "new" and not with_new,
+        f"{tuner.label} prompts the image tower, so it needs a ViT.": tuner.views
+        and study.records[recipe.backbone].family == "ResNet",
+        "PromptKD needs a larger backbone in the dataset as its teacher, such as ViT-L-14.": tuner.distils
+        and teacher in ("", recipe.backbone),
+        "PromptKD needs at least two training images.": tuner.distils and len(study.train_rows) < 2,
+        "CoPrompt needs descriptions of each base class.": len(descriptions) not in (0, len(recipe.base))
+        or not all(descriptions),
+        "Both the base and the new classes need test images.": (with_new and tested.all()) or not tested.any(),
         "The base classes have no training images.": not np.isin(study.labels[study.train_rows], recipe.base).any(),
     }
     for problem, found in problems.items():
         if found:
             raise ClipvizError(problem)
     return recipe
+
+
+def _larger_backbone(study: Study, student: str) -> str:
+    """The ViT with the widest features, if they are wider than the student's."""
+    widths = {name: study.text_features(name).shape[2] for name in study.backbones}
+    larger = [name for name in widths if study.records[name].family == "ViT" and widths[name] > widths[student]]
+    return max(larger, key=widths.__getitem__, default="")
+
+
+def teacher_recipe(study: Study, recipe: TuneRecipe) -> TuneRecipe:
+    """PromptKD's teacher takes its shots, seed, schedule and regularisers."""
+    teacher = replace(recipe, method=recipe.plan.teacher, backbone=recipe.teacher, steps=None, kg=recipe.kg or None)
+    return complete(teacher, study)
+
+
+def check_originals(study: Study, recipe: TuneRecipe) -> None:
+    """On a few images, so that a run that needs pixels is refused before it starts."""
+    rows = np.arange(len(study.labels))[:: 1 + len(study.labels) // 8] if recipe.tuner.views else ()
+    for row in rows:
+        if study.original(row) is None:
+            raise originals_gone(study, row)
+
+
+def originals_gone(study: Study, row: int) -> ClipvizError:
+    remedy = "Import it again with --images" if study.manifest.imported else "Put it back, or run precompute again"
+    return ClipvizError(
+        f"This tuner needs the original images, and {study.name}’s {study.samples['path'].iat[row]} is gone or has "
+        f"changed. {remedy}; the tuners on cached features need none."
+    )
 
 
 def seeded(study: Study, recipes: Iterable[TuneRecipe], seeds: Sequence[int]) -> list[TuneRecipe]:
@@ -158,3 +214,10 @@ def base_rows(trainer: Trainer, recipe: TuneRecipe) -> tuple[np.ndarray, np.ndar
     shots, more = (trainer.labelled_rows(recipe.shots + extra, recipe.seed) for extra in (0, VALIDATION_SHOTS))
     shots, more = (rows[np.isin(trainer.study.labels[rows], recipe.base)] for rows in (shots, more))
     return shots, np.setdiff1d(more, shots)
+
+
+def training_rows(trainer: Trainer, recipe: TuneRecipe) -> np.ndarray:
+    """The shots; or for distilling, a seeded sample of the training rows of every class."""
+    if not recipe.tuner.distils:
+        return base_rows(trainer, recipe)[0]
+    return np.sort(np.random.default_rng(recipe.seed).permutation(trainer.study.train_rows)[: recipe.plan.pool])

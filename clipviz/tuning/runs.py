@@ -31,7 +31,7 @@ class Run:
     outliers: Sequence[str]  # the pool's words that were drawn, in its order
     seconds: float
     # text: C x D tuned features (CoCoOp's are for the mean image); validation_rows; learned/*: the parameters;
-    # DePT's head_weights and head_bias; CoCoOp's rows and logits, since those need the text tower.
+    # DePT's head_weights and head_bias; rows, with their prompted features or CoCoOp's logits, which need a tower.
     arrays: Mapping[str, np.ndarray]
 
     def is_current(self, study: Study) -> bool:
@@ -40,7 +40,7 @@ class Run:
         return bool(record and record.same_weights(self.record)) and self.recipe.identity(study) == self.identity
 
     def logits(self, features: np.ndarray, group: str) -> np.ndarray:
-        """N x the group's classes, from raw image features. Not for CoCoOp."""
+        """N x the group's classes, from raw image features, which a deep tuner must have made. Not for CoCoOp."""
         text = unit(self.arrays["text"][self.recipe.classes(group, len(self.classes))])
         logits = Head(text, np.zeros(len(text), np.float32), self.record.logit_scale, unit_length=True).logits(features)
         if group == "base" and "head_weights" in self.arrays:
@@ -49,12 +49,16 @@ class Run:
         return logits
 
     def row_logits(self, study: Study, rows: np.ndarray, group: str) -> np.ndarray:
-        if "logits" not in self.arrays:
+        if not self.recipe.tuner.needs_model:
             return self.logits(study.image_features(self.recipe.backbone)[rows], group)
         classes = self.recipe.classes(group, len(self.classes))
-        if not (np.isin(rows, self.arrays["rows"]).all() and np.isin(study.labels[rows], classes).all()):
-            raise ClipvizError("CoCoOp’s scores were kept for the test images of these classes only.")
-        return self.arrays["logits"][np.searchsorted(self.arrays["rows"], rows)][:, classes]
+        kept = "features" in self.arrays or np.isin(study.labels[rows], classes).all()
+        if not (kept and np.isin(rows, self.arrays["rows"]).all()):
+            raise ClipvizError(f"{self.recipe.tuner.label}’s scores were kept for these classes’ test images only.")
+        places = np.searchsorted(self.arrays["rows"], rows)
+        if "features" in self.arrays:
+            return self.logits(self.arrays["features"][places], group)
+        return self.arrays["logits"][places][:, classes]
 
     def predictions(self, study: Study, group: str) -> Predictions:
         """On the test images of the `base` or `new` classes, among those classes alone."""
@@ -74,6 +78,11 @@ def load_run(path: Path) -> Run:
     with read_bundle(path, KIND) as (header, arrays):
         recipe, record = TuneRecipe.from_json(header.pop("recipe")), BackboneRecord(**header.pop("record"))
         return Run(**header, recipe=recipe, record=record, arrays=arrays)
+
+
+def kept_run(study: Study, recipe: TuneRecipe) -> Run | None:
+    runs = kept_runs(study, on_damage=lambda error: None)
+    return next((run for run in runs if run.recipe == recipe and run.is_current(study)), None)
 
 
 def kept_runs(

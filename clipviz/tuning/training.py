@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,14 +18,18 @@ from clipviz.ensemble import Trainer
 from clipviz.progress import Progress, no_progress
 from clipviz.store.workspace import word_vectors
 from clipviz.tuning import outliers
+from clipviz.tuning.deep import reference_prompts
 from clipviz.tuning.diagnostics import frozen_text
-from clipviz.tuning.learners import Learner, Words, make_learner
-from clipviz.tuning.loop import Step, optimize, plan_steps
-from clipviz.tuning.recipe import GROUPS, TuneRecipe, base_rows, complete
-from clipviz.tuning.runs import Run
+from clipviz.tuning.learners import Learner, Words
+from clipviz.tuning.loop import State, Step, optimize, plan_steps
+from clipviz.tuning.making import make_learner
+from clipviz.tuning.recipe import TuneRecipe, base_rows, check_originals, complete, teacher_recipe, training_rows
+from clipviz.tuning.resuming import Checkpoint
+from clipviz.tuning.runs import Run, kept_run
+from clipviz.tuning.scoring import logits_on, per_image_logits, prompted_features
+from clipviz.tuning.views import augmented_views
 
 _WORDS_PER_PART = 1024
-_PROMPTS_PER_PART = 256  # image and class pairs, when CoCoOp is scored
 
 
 def tune(
@@ -34,64 +39,112 @@ def tune(
     progress: Progress = no_progress,
     on_step: Callable[[dict[str, float]], None] = lambda record: None,
 ) -> Run:
-    """Train on the base classes' shots, and keep the run. Either callback may raise to cancel."""
+    """Train, and keep the run. Either callback may raise to cancel, and the same recipe then goes on from there."""
     recipe = complete(recipe, study)
+    check_originals(study, recipe)
     progress(f"Loading {recipe.backbone}", 0, 0)
-    record = study.records[recipe.backbone]
+    record, trainer = study.records[recipe.backbone], Trainer(study)
     backbone = passes.load_recorded(record)
-    learner = make_learner(backbone, recipe, study.templates[0])
-    rows, validation_rows = base_rows(Trainer(study), recipe)
-    features = study.image_features(recipe.backbone)
-    anchors = _tensor(frozen_text(study, recipe), backbone)
+    rows, validation_rows = training_rows(trainer, recipe), base_rows(trainer, recipe)[1]
+    features = _tensor(study.image_features(recipe.backbone)[rows], backbone)
+    teacher = _teacher(study, recipe, backbone, progress) if recipe.tuner.distils else None
+    if teacher:  # DOR and the KG term have done their work on it
+        taught = replace(recipe, dor=False, kg=0.0, outlier_share=0.0)
+        labels = _tensor(logits_on(teacher, study, recipe.teacher, rows, progress), backbone)
+    else:
+        taught, labels = recipe, torch.from_numpy(np.searchsorted(recipe.base, study.labels[rows])).to(backbone.device)
+    learner = make_learner(backbone, recipe, study.templates[0], teacher.arrays["text"] if teacher else None)
+    steps, pool, drawn = _draw(study, taught, backbone, len(rows), progress)
+    base = _words(study, recipe, backbone, "base")._replace(references=_references(study, recipe, backbone))
 
-    def words(group: str) -> Words:
-        classes = recipe.classes(group, len(study.classes))
-        return Words([study.class_names[index] for index in classes], anchors[classes])
+    def inputs(step: Step) -> Tensor:
+        if step.shared or not recipe.tuner.views:
+            return features[step.rows]
+        return augmented_views(study, backbone, rows[step.rows], recipe.tuner.views, step.seed)
 
-    steps, pool, drawn = _draw(study, recipe, backbone, len(rows), progress)
-    images = _tensor(features[rows], backbone)
-    labels = torch.from_numpy(np.searchsorted(recipe.base, study.labels[rows])).to(backbone.device)
-    started, curves = time.perf_counter(), []
-    progress("Training", 0, len(steps))
-    for step in optimize(learner, recipe, steps, images, labels, words("base"), pool):
-        curves.append(step)
+    state = State(learner, recipe)
+    saved = Checkpoint(study.workspace, recipe.identity(study), backbone.checksum, state)
+    for earlier in saved.curves:
+        on_step(earlier)
+    progress("Training", state.done, len(steps))
+    started = time.perf_counter() - saved.seconds
+    for step in optimize(learner, taught, steps, inputs, labels, base, pool, state):
+        saved.curves.append(step)
+        saved.seconds = time.perf_counter() - started
+        saved.save_now_and_then()
         on_step(step)
-        progress("Training", len(curves), len(steps))
-    seconds = time.perf_counter() - started
+        progress("Training", state.done, len(steps))
 
     with torch.no_grad():
-        learned = {f"learned/{name}": value for name, value in learner.state_dict().items()}
-        learned |= learner.head() | {"text": learner.text(words("all"), images.mean(dim=0, keepdim=True))[0]}
+        learned = {f"learned/{name}": value for name, value in learner.eval().state_dict().items()} | learner.head()
+        learned["text"] = learner.text(_words(study, recipe, backbone, "all"), features.mean(dim=0, keepdim=True))[0]
         arrays = {name: value.cpu().numpy() for name, value in learned.items()} | {"validation_rows": validation_rows}
-    if learner.per_image:
-        scored = arrays["rows"] = np.union1d(study.test_rows, validation_rows)
-        arrays["logits"] = np.zeros((len(scored), len(study.classes)), np.float32)
-        for group in GROUPS:
-            classes = recipe.classes(group, len(study.classes))
-            among = np.flatnonzero(np.isin(study.labels[scored], classes))
-            logits = per_image_logits(
-                learner, words(group), features[scored[among]], f"Scoring {group} classes", progress
-            )
-            arrays["logits"][np.ix_(among, classes)] = logits
+    if recipe.tuner.needs_model:
+        arrays |= _score(
+            study, recipe, backbone, learner, np.union1d(study.test_rows, validation_rows), saved, progress
+        )
     run = Run(
-        recipe.identity(study), recipe, record, study.classes, study.class_names, study.templates[0], curves, drawn,
-        seconds, arrays,
+        recipe.identity(study), recipe, record, study.classes, study.class_names, study.templates[0], saved.curves,
+        teacher.outliers if teacher else drawn, saved.seconds + (teacher.seconds if teacher else 0), arrays,
     )  # fmt: skip
     study.workspace.save_run(run.identity, run.to_bytes())
+    saved.file.unlink(missing_ok=True)
     return run
 
 
-@torch.no_grad()
-def per_image_logits(
-    learner: Learner, words: Words, features: np.ndarray, stage: str = "", progress: Progress = no_progress
-) -> np.ndarray:
-    size, parts = max(1, _PROMPTS_PER_PART // len(words.names)), []
-    for start in range(0, len(features), size):
-        progress(stage, start, len(features))
-        images = torch.from_numpy(features[start : start + size].astype(np.float32)).to(learner.context.device)
-        parts.append(learner.logits(images, learner.text(words, images)).cpu().numpy())
-    progress(stage, len(features), len(features))
-    return np.concatenate(parts)
+def _teacher(study: Study, recipe: TuneRecipe, student: Backbone, progress: Progress) -> Run:
+    wanted = teacher_recipe(study, recipe)
+    if recipe.uses_outliers and recipe.source in ("near", "far"):  # the larger tower would take far longer to rank them
+        ranked = outliers.pool(study, recipe, student.checksum, lambda words: embed_words(student, words, progress))
+        wanted = replace(wanted, source="own", words=tuple(ranked))
+    return kept_run(study, wanted) or tune(
+        study, wanted, progress=lambda stage, *count: progress(f"Teacher: {stage}", *count)
+    )
+
+
+def _words(study: Study, recipe: TuneRecipe, backbone: Backbone, group: str) -> Words:
+    classes = recipe.classes(group, len(study.classes))
+    return Words(
+        [study.class_names[index] for index in classes], _tensor(frozen_text(study, recipe)[classes], backbone)
+    )
+
+
+def _references(study: Study, recipe: TuneRecipe, backbone: Backbone) -> Tensor | None:
+    """R x base classes x D. PromptSRC averages its texts' raw features, and CoPrompt draws among them."""
+    if "text" not in recipe.tuner.weights:
+        return None
+    prompts = reference_prompts(recipe, [study.class_names[index] for index in recipe.base], study.templates)
+    most = max(map(len, prompts))
+    even = [texts[index % len(texts)] for index in range(most) for texts in prompts]
+    raw = backbone.encode_texts(even).reshape(most, len(prompts), -1)
+    return _tensor(unit(raw.mean(axis=0, keepdims=True) if recipe.method == "promptsrc" else raw), backbone)
+
+
+def _score(
+    study: Study,
+    recipe: TuneRecipe,
+    backbone: Backbone,
+    learner: Learner,
+    rows: np.ndarray,
+    saved: Checkpoint,
+    progress: Progress,
+) -> dict[str, np.ndarray]:
+    """What lets the run be read without torch: the rows' prompted features, or CoCoOp's logits."""
+    if recipe.tuner.views:
+        for features in prompted_features(study, backbone, learner, rows[sum(map(len, saved.features)) :]):
+            saved.features.append(features)
+            saved.save_now_and_then()
+            progress("Scoring", sum(map(len, saved.features)), len(rows))
+        return {"rows": rows, "features": np.concatenate(saved.features)}
+    logits = np.zeros((len(rows), len(study.classes)), np.float32)
+    for group in recipe.groups(len(study.classes)):
+        classes = recipe.classes(group, len(study.classes))
+        among = np.flatnonzero(np.isin(study.labels[rows], classes))
+        features, words = study.image_features(recipe.backbone)[rows[among]], _words(study, recipe, backbone, group)
+        logits[np.ix_(among, classes)] = per_image_logits(
+            learner, words, features, f"Scoring {group} classes", progress
+        )
+    return {"rows": rows, "logits": logits}
 
 
 def embed_words(backbone: Backbone, words: Sequence[str], progress: Progress = no_progress) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The Datasets page's form: a source, a preview of it, and what it will cost."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +21,7 @@ from clipviz.figures import prose
 from clipviz.jobs.datasets import start_precompute
 from clipviz.paths import benchmark_folder
 from clipviz.store import catalog
-from clipviz.ui import words
+from clipviz.ui import controls, words
 from clipviz.ui.cards import Card, cards, data_url
 
 _LOCAL, _BENCHMARK, _HUB = "Folder or file", "Benchmark", "Hugging Face"
@@ -114,12 +113,8 @@ def uploaded_names(key: str) -> Names | None:
     file = st.file_uploader(
         "Class names", ["csv", "tsv", "xlsx", "json", "txt"], key=key, help="A table with the columns label and name."
     )
-    if file is None:
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "names" + Path(file.name).suffix)
-        copy.write_bytes(file.getvalue())
-        return read_names(copy)
+    with controls.uploaded(file) as path:
+        return read_names(path) if path else None
 
 
 def _source_input(kind: str, edition: int) -> str:

@@ -1,8 +1,10 @@
 """Widgets whose values live in the URL, and charts that answer clicks."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,6 +117,15 @@ def csv_button(table: Callable[[], pd.DataFrame], name: str, label: str = "CSV",
         on_click="ignore",
         disabled=disabled,
     )
+
+
+@contextmanager
+def uploaded(file: Any) -> Iterator[Path | None]:
+    """An uploader's file on disk, for the readers that take a path."""
+    with tempfile.TemporaryDirectory() as folder:
+        if copy := file and Path(folder, "upload" + Path(file.name).suffix):
+            copy.write_bytes(file.getvalue())
+        yield copy
 
 
 def tile(place: DeltaGenerator, label: str, value: str, detail: str) -> None:

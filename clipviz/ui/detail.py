@@ -34,9 +34,11 @@ def linked_row(study: Study) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def show_if_open(members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None) -> None:
-    if linked_row(view.current().study) is not None:
-        _dialog(members, colours, explain)
+def show_if_open(
+    study: Study, members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None
+) -> None:
+    if linked_row(study) is not None:
+        _dialog(study, members, colours, explain)
 
 
 def large_picture(study: Study, row: int) -> None:
@@ -69,8 +71,9 @@ def top_guesses(study: Study, member: Predictions, row: int, colour: str) -> lis
 
 
 @st.dialog("Image", width="large", on_dismiss=close_image)
-def _dialog(members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None) -> None:
-    study = view.current().study
+def _dialog(
+    study: Study, members: Sequence[Predictions], colours: Colours, explain: Callable[[int], None] | None
+) -> None:
     row = linked_row(study)
     if row is None:
         return
@@ -84,7 +87,8 @@ def _dialog(members: Sequence[Predictions], colours: Colours, explain: Callable[
             explain(row)
         tops = [Card(title=m.name, lines=top_guesses(study, m, row, colours[m.name])) for m in members]
         cards(tops, "tops", min_width=240, stretch=True)
-    backbone = st.selectbox("Nearest neighbours by cosine, in the features of", view.current().backbones, width=340)
+    backbones = view.current().backbones if study is view.current().study else study.backbones
+    backbone = st.selectbox("Nearest neighbours by cosine, in the features of", backbones, width=340)
     rows, cosines = neighbours(study, backbone, row, _NEIGHBOURS)
     near = [
         Card(

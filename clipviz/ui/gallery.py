@@ -8,6 +8,7 @@ import streamlit as st
 
 from clipviz.analysis.browsing import ORDERS, ordered, selection_table
 from clipviz.analysis.predictions import Predictions, check_comparable
+from clipviz.analysis.study import Study
 from clipviz.figures import prose
 from clipviz.figures.style import Colours
 from clipviz.ui import controls, detail, view, words
@@ -25,13 +26,14 @@ def gallery(
     *,
     weights: pd.DataFrame | None = None,
     explain: Callable[[int], None] | None = None,
+    study: Study | None = None,
 ) -> None:
     """`chosen` marks the images among the members' rows. `description` is HTML that follows "12 images".
 
     Members with a column in `weights` show it in place of their confidence. `explain` adds to an opened image.
     """
     check_comparable(members)
-    study, colours = view.current().study, colours or view.current().colours
+    study, colours = study or view.current().study, colours or view.current().colours
     bar = st.container(horizontal=True, vertical_alignment="center")
     heading = bar.container(width="stretch")
     with bar:
@@ -51,8 +53,8 @@ def gallery(
         if pages > 1:
             page = st.container(horizontal_alignment="center").pagination(pages, key="page", bind="query-params")
         with grid:
-            _draw(positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], members, colours, weights)
-    detail.show_if_open(members, colours, explain)
+            _draw(study, positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], members, colours, weights)
+    detail.show_if_open(study, members, colours, explain)
 
 
 def _restart_paging(selection: int) -> None:
@@ -62,9 +64,9 @@ def _restart_paging(selection: int) -> None:
 
 
 def _draw(
-    positions: np.ndarray, members: Sequence[Predictions], colours: Colours, weights: pd.DataFrame | None
+    study: Study, positions: np.ndarray, members: Sequence[Predictions], colours: Colours, weights: pd.DataFrame | None
 ) -> None:
-    study, rows = view.current().study, members[0].rows[positions]
+    rows = members[0].rows[positions]
 
     def line(member: Predictions, position: int) -> Line:
         fill = float(member.confidence[position])

@@ -20,6 +20,7 @@ _ICONS = {
     "deploy": "rocket_launch",
     "prompts": "edit_note",
     "prompt_tuning": "tune",
+    "shift": "blur_on",
     "datasets": "folder_open",
     "share": "ios_share",
 }

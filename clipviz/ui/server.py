@@ -1,7 +1,9 @@
 """The server around the pages: who may reach it, and when it turns public."""
 
+import ctypes
 import ipaddress
 import os
+import platform
 from pathlib import Path
 
 import streamlit as st
@@ -22,10 +24,12 @@ def middleware() -> list[Middleware]:
     hosts = st.get_option("server.allowedHosts") or ["*"]
     if not all(map(is_loopback, [st.get_option("server.address"), *hosts])):
         _go_public()
-    if (settings := access.public()) and settings.fetch:
-        from clipviz.jobs.visitors import fetch_backbones
+    if settings := access.public():
+        _give_memory_back()
+        if settings.fetch:
+            from clipviz.jobs.visitors import fetch_backbones
 
-        fetch_backbones(settings.fetch)
+            fetch_backbones(settings.fetch)
     # Streamlit checks the Host header on its WebSocket alone. This extends the check to every other route.
     stack = [Middleware(TrustedHostMiddleware, allowed_hosts=hosts), Middleware(PublicMiddleware)]
     return [*stack, Middleware(PasswordMiddleware, password=password)] if (password := _password()) else stack
@@ -62,6 +66,14 @@ class PublicMiddleware:
 
 def _go_public() -> None:
     access.go_public(access.public() or access.Public())
+
+
+def _give_memory_back() -> None:
+    """glibc keeps freed arrays in a heap for each thread, and Streamlit starts a thread for every click."""
+    if platform.libc_ver()[0] == "glibc":
+        arena_max, mmap_threshold, libc = -8, -3, ctypes.CDLL(None)
+        libc.mallopt(arena_max, 1)
+        libc.mallopt(mmap_threshold, 2**18)
 
 
 def _password() -> str:

@@ -8,9 +8,13 @@ import streamlit as st
 from clipviz import access
 from clipviz.analysis.study import Study
 from clipviz.data.tables import distinct_lines
+from clipviz.errors import ClipvizError
+from clipviz.figures import prose
 from clipviz.jobs.tuning import start_tuning, tuning_job
 from clipviz.jobs.visitors import start_for_visitor
-from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, seeded
+from clipviz.tuning.descriptions import read_descriptions
+from clipviz.tuning.estimates import tuning_seconds
+from clipviz.tuning.recipe import DEFAULT_BACKBONE, SOURCES, TuneRecipe, check_originals, complete, first_half, seeded
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES, TUNERS
 from clipviz.ui import controls, jobs, visitor, words
@@ -57,6 +61,14 @@ def recipe_form(study: Study, kept: Sequence[Run]) -> tuple[TuneRecipe, list[int
         )
         dagger = st.toggle("DOR†: no new class name is an outlier", key="dagger", bind="query-params")
         base = controls.pick_some("Base classes", study.class_labels, "base", placeholder="The first half", wrap=True)
+        teachers = [name for name in study.backbones if name != backbone]
+        teacher = (
+            controls.pick("Teacher", teachers, "teacher", index=None, placeholder="The widest ViT")
+            if TUNERS[method].distils
+            else ""
+        )
+        base_ids = tuple(sorted(map(study.class_labels.index, base)))
+        descriptions = _descriptions(study, base_ids) if method == "coprompt" and not public else ()
     default = TuneRecipe(method, schedule=schedule).plan.strength
     key = f"{method}.{schedule}.lambda"  # a link leaves out a default, so each default needs its own key
     strength = slider.slider("DOR’s λ (0 is off)", 0.0, 10.0, default, 0.25, "%g", key=key, bind="query-params")
@@ -71,9 +83,32 @@ def recipe_form(study: Study, kept: Sequence[Run]) -> tuple[TuneRecipe, list[int
         shots=shots,
         schedule=schedule,
         steps=steps,
-        base=tuple(map(study.class_labels.index, base)),
+        base=base_ids,
+        descriptions=descriptions,
+        teacher=teacher or "",
     )
     return recipe, list(range(seed, seed + (1 if public else seeds)))
+
+
+def _descriptions(study: Study, base: tuple[int, ...]) -> tuple[tuple[str, ...], ...]:
+    hint = "JSON that maps each class name to a list of sentences. Without it, the templates stand in."
+    with controls.uploaded(st.file_uploader("Class descriptions", "json", help=hint)) as file:
+        return read_descriptions(file, study, base or first_half(study)) if file else ()
+
+
+def forecast(study: Study, recipe: TuneRecipe, seeds: Sequence[int]) -> None:
+    """What Train will take, or why it cannot start."""
+    try:
+        recipe = complete(recipe, study)
+        check_originals(study, recipe)
+        seconds = len(seeds) * tuning_seconds(study, recipe)
+    except ClipvizError as reason:
+        st.caption(words.message(str(reason)))
+    else:
+        ranking = (
+            " The first DOR run on a backbone also ranks the nouns, which takes minutes on a CPU." if recipe.dor else ""
+        )
+        st.caption(f"{recipe.tuner.summary} Training takes about {prose.duration(seconds)}.{ranking}")
 
 
 def untrained(
@@ -122,5 +157,10 @@ def job_panel(study: Study) -> None:
         st.session_state["just_trained"] = status.finished
         if status.state == "cancelled":
             st.toast("Cancelled. Finished runs are kept.", icon=":material/stop_circle:")
-    if status and status.state == "failed":
-        st.warning(f"The last training failed. {words.message(status.error)}", icon=":material/error:")
+    if status and status.state in ("failed", "cancelled"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if status.error:
+                st.warning(f"The last job failed. {words.message(status.error)}", icon=":material/error:")
+            if not access.public():
+                st.button("Resume the last job", icon=":material/resume:", on_click=job.resume)
+            st.button("Dismiss", type="tertiary", on_click=job.dismiss)

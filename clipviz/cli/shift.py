@@ -1,0 +1,91 @@
+"""`clipviz shift`."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import clipviz
+from clipviz.analysis.study import Study
+from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, progress_bars, remark
+from clipviz.cli.study import add_study_options, open_study
+from clipviz.ensemble import METHODS, Recipe, Trainer, load
+from clipviz.ensemble.trainer import CannotFit
+from clipviz.errors import ClipvizError
+from clipviz.progress import Progress
+from clipviz.shift.evaluation import Entrant, model_entrant, run_entrant, shift_rows, shift_table, zero_shot_entrant
+from clipviz.shift.matching import match, possible_targets
+from clipviz.store.bundles import bundle_kind
+from clipviz.tuning import runs
+from clipviz.tuning.recipe import GROUPS, TuneRecipe, first_half
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "shift", _shift)
+    add_study_options(parser)
+    parser.add_argument(
+        "--target", action="append", metavar="NAME", help="repeatable (default: all that share classes)"
+    )
+    parser.add_argument(
+        "--model", action="append", default=[], type=Path, metavar="FILE", help="from --save; repeatable"
+    )
+    parser.add_argument("--method", action="append", default=[], choices=METHODS, help="a combiner to fit; repeatable")
+    parser.add_argument("--classes", choices=[*GROUPS, "all"], default="all", help="base is the first half")
+    add_json_option(parser)
+
+
+def _shift(options: argparse.Namespace) -> None:
+    """Score a dataset's backbones, NNC and kept runs, or the models named, on datasets that share its classes."""
+    source = open_study(options)
+    others = list(map(clipviz.open, dict.fromkeys(options.target))) if options.target else possible_targets(source)
+    if not others or source.name in (other.name for other in others):
+        raise ClipvizError(
+            f"It needs another dataset with {source.name}’s classes and a backbone in common. "
+            f"Make one: clipviz precompute {source.name!r} --shift blur"
+        )
+    among = set(TuneRecipe(base=first_half(source)).classes(options.classes, len(source.classes)))
+    targets = [match(source, study, among) for study in [source, *others]]
+    everywhere = [name for name in source.backbones if all(name in target.backbones for target in targets)]
+    with progress_bars() as progress:
+        entrants = [zero_shot_entrant(source, name) for name in source.backbones]
+        entrants += _combiners(source, everywhere, options) + _saved(source, options, progress)
+        rows = pd.DataFrame(shift_rows(entrants, targets))
+    for target in targets:
+        left_out = f", less {target.left_out:,} that {source.name} trains on" if target.left_out else ""
+        remark(f"{target.study.name}: {len(target.rows):,} images in {len(target.classes):,} classes{left_out}.")
+    if options.json:
+        print_json(rows)
+        return
+    for title, measure in {"ECE": "ece", "Accuracy": "accuracy"}.items():
+        print_table(shift_table(rows, measure).rename_axis(index=title, columns=None).reset_index())
+
+
+def _combiners(source: Study, backbones: list[str], options: argparse.Namespace) -> list[Entrant]:
+    if options.method and not backbones:
+        raise ClipvizError("A combiner needs a backbone that every target has.")
+    methods, trainer = options.method or ([] if options.model or len(backbones) < 2 else ["nnc"]), Trainer(source)
+    try:
+        models = [trainer.fit(Recipe(method, backbones)) for method in dict.fromkeys(methods)]
+    except CannotFit as reason:
+        if options.method:
+            raise
+        remark(f"Left out: {reason}")
+        return []
+    return [model_entrant(source, model, f"{model.name} on {' + '.join(backbones)}") for model in models]
+
+
+def _saved(source: Study, options: argparse.Namespace, progress: Progress) -> list[Entrant]:
+    def logits_on(run: runs.Run, study: Study, backbone: str, rows: np.ndarray) -> np.ndarray:
+        from clipviz.tuning import scoring  # torch takes seconds to import
+
+        return scoring.logits_on(run, study, backbone, rows, progress)
+
+    of_run = partial(run_entrant, source, logits_on=logits_on)
+    if not (options.model or options.method):
+        return [of_run(run) for run in runs.kept_runs(source) if run.is_current(source)]
+    return [
+        of_run(runs.load_run(file)) if bundle_kind(file) == runs.KIND else model_entrant(source, load(file), file.stem)
+        for file in options.model
+    ]

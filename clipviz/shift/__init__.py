@@ -1,0 +1,1 @@
+"""Models from one dataset, scored on others that share its classes."""

@@ -1,0 +1,170 @@
+"""Whether accuracy and confidence survive a change in the images."""
+
+from dataclasses import replace
+
+import pandas as pd
+import streamlit as st
+
+from clipviz import access
+from clipviz.analysis.agreement import MAX_COMPARED
+from clipviz.analysis.calibration import reliability
+from clipviz.analysis.study import Study
+from clipviz.data.shifts import SHIFTS
+from clipviz.data.source import Reading
+from clipviz.encode.shifting import shift_origin
+from clipviz.ensemble import METHODS
+from clipviz.ensemble.trainer import CannotFit
+from clipviz.errors import ClipvizError
+from clipviz.figures import findings, prose
+from clipviz.figures.grids import percent_grid
+from clipviz.figures.reliability import reliability_diagrams
+from clipviz.figures.tuning import run_colours
+from clipviz.jobs.datasets import precompute_jobs, start_precompute
+from clipviz.jobs.tuning import start_scoring, tuning_job
+from clipviz.shift import evaluation
+from clipviz.shift.evaluation import Entrant, NotScored
+from clipviz.shift.matching import Target, match, possible_targets
+from clipviz.store import catalog
+from clipviz.tuning.recipe import TuneRecipe, first_half
+from clipviz.tuning.runs import kept_runs
+from clipviz.ui import controls, jobs, view, visitor, words
+from clipviz.ui.gallery import gallery
+from clipviz.ui.tuning_form import job_panel, train_button, untrained
+
+shown = view.current()
+source = shown.study
+revisions = tuple((name, dataset.revision()) for name, dataset in catalog.datasets().items())
+runs = [run for run in kept_runs(source, lambda error: None, visitor.workspace(source)) if run.is_current(source)]
+
+
+@st.cache_resource(max_entries=2, show_spinner=False)
+def candidates(identity: str, revisions: tuple) -> dict[str, Study]:
+    return {study.name: study for study in possible_targets(source)}
+
+
+@st.cache_data(max_entries=256, show_spinner="Scoring…")
+def scored(identity: str, key: tuple, _entrant: Entrant, _targets: list[Target]) -> list[dict[str, object]]:
+    return list(evaluation.shift_rows([_entrant], _targets))
+
+
+def make_a_copy() -> None:
+    with st.popover("Make a shifted copy", icon=":material/blur_on:"):
+        kind = st.selectbox("Shift", SHIFTS, format_func=lambda kind: SHIFTS[kind].label)
+        count = st.number_input("Test images a class", 1, None, None, placeholder="All")
+        st.caption("It is embedded in the background, with the sidebar’s backbones.")
+        if st.button("Start", type="primary"):
+            with words.toasting():
+                origin, weights = shift_origin(source.name, kind), [source.records[b].weights for b in shown.backbones]
+                reading = Reading(split_column=source.split, test_per_class=count)
+                start_precompute(origin.spec, origin.name, backbones=list(filter(None, weights)), reading=reading)
+
+
+def choose_cell(cell: list[int]) -> None:
+    table = evaluation.shift_table(rows, "ece").drop(columns=evaluation.TARGET_MEAN, errors="ignore")
+    controls.set_controls(models=[table.index[cell[0]]], on=table.columns[min(cell[1], table.shape[1] - 1)])
+
+
+words.title("Shift")
+headline, others = st.container(), candidates(shown.identity, revisions)
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    chosen = controls.pick_some("Targets", list(others), "target", placeholder="All that share classes") or list(others)
+    method = controls.pick(
+        "Combiner",
+        list(METHODS),
+        "combiner",
+        index=list(METHODS).index("nnc"),
+        format_func=lambda name: METHODS[name].label,
+        width=150,
+    )
+    group = controls.switch("Classes", ["All", "Base", "New"], "among", help="Base is the first half.").lower()
+    if not access.public():
+        make_a_copy()
+with st.container():
+    job_panel(source)
+    for name, job in precompute_jobs().items():
+        if (status := job.status()) and job.request()["source"].endswith(f":{source.name}"):
+            if status.active:
+                jobs.progress(job, f"job-{name}", name)
+            elif status.error:
+                words.notice(f"{name} stopped. {status.error}", serious=True)
+if not chosen:
+    with headline:
+        words.finding(
+            f"No other dataset shares {prose.bold(source.name)}’s classes yet. A blurred or noisy copy will do."
+        )
+    st.stop()
+
+with words.explaining_misfits(ClipvizError):
+    among = set(TuneRecipe(base=first_half(source)).classes(group, len(source.classes)))
+    targets = [match(source, study, among) for study in [source, *(others[name] for name in chosen)]]
+backbones = [name for name in shown.backbones if all(name in target.backbones for target in targets)]
+entrants = {name: evaluation.zero_shot_entrant(source, name) for name in shown.backbones}
+try:
+    if len(backbones) > 1:
+        model = shown.trainer.fit(replace(shown.recipe, method=method, backbones=backbones))
+        entrants[repr(model.details["recipe"])] = evaluation.model_entrant(source, model)
+except CannotFit as reason:
+    words.aside(f"Left out: {prose.plain(str(reason))}")
+entrants |= {f"{run.identity}:{run.seconds}": evaluation.run_entrant(source, run) for run in runs}
+
+ready: dict[str, Entrant] = {}
+found, waiting = [], 0
+for key, entrant in entrants.items():
+    try:
+        found += scored(shown.identity, (key, revisions, group, tuple(chosen)), entrant, targets)
+        ready.setdefault(entrant.name, entrant)
+    except NotScored:
+        waiting += 1
+rows = pd.DataFrame(found)
+with headline:
+    words.finding(findings.shift(rows))
+
+for column, (measure, title) in zip(
+    st.columns(2, gap="large"), {"accuracy": "Accuracy (%)", "ece": "ECE"}.items(), strict=True
+):
+    with column:
+        words.section(title)
+        controls.chart(
+            percent_grid(evaluation.shift_table(rows, measure), digits=1, name_width=44),
+            measure,
+            choose_cell,
+        )
+sizes = [
+    f"{target.study.name} has {len(target.rows):,} images in {len(target.classes):,} classes"
+    + (f", less {target.left_out:,} that the source trains on" if target.left_out else "")
+    for target in targets
+]
+words.aside(
+    prose.plain(f"The first column is the source. {'; '.join(sizes)}. ")
+    + "Each is scored among its shared classes, with the source’s prompts, and runs are means over seeds. "
+    + (prose.plain(f"The combiner uses {prose.join(backbones)}.") if len(backbones) > 1 else "")
+)
+with st.container(horizontal=True):
+    busy = tuning_job(visitor.workspace(source)).is_active()
+    if (
+        waiting
+        and not access.public()
+        and st.button(f"Score {prose.count(waiting, 'run')} that need the model", disabled=busy)
+    ):
+        start_scoring(source, chosen)
+        st.rerun()
+    posters = [TuneRecipe(dor=dor, base=tuple(range(len(source.classes)))) for dor in (False, True)]
+    with words.explaining():
+        if len(source.train_rows) and len(source.classes) > 1 and untrained(source, posters, [TuneRecipe.seed], runs):
+            train_button("Tune CoOp on all classes, with and without DOR", source, posters, [TuneRecipe.seed], runs)
+
+words.section("On one dataset")
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    names = [target.study.name for target in targets]
+    target = targets[names.index(controls.pick("Dataset", names, "on", index=1, width=240))]
+    offered = [name for name, entrant in ready.items() if set(entrant.backbones) <= target.backbones.keys()]
+    picked = controls.pick_some("Models", offered, "models", placeholder="The last three", max_selections=MAX_COMPARED)
+if members := [evaluation.predictions_on(ready[name], target) for name in picked or offered[-3:]]:
+    curves, colours = (
+        {m.name: reliability(m.confidence, m.correct) for m in members},
+        run_colours([m.name for m in members]),
+    )
+    controls.chart(reliability_diagrams(curves, colours, overlaid=True, height=420), "reliability")
+    gallery(
+        ~members[-1].correct, members, f"that {prose.bold(members[-1].name)} gets wrong", colours, study=target.study
+    )
