@@ -1,6 +1,6 @@
 """Zero-shot classification with clip-benchmark, as its command line does it. `precompute.py` runs and times this.
 
-python benchmarks/peer_zero_shot.py IMAGES OUTPUT.npz (autocast | fp32) TEMPLATE BACKBONE...
+python benchmarks/peer_zero_shot.py IMAGES OUTPUT.npz (autocast | fp32) TEMPLATE[|TEMPLATE...] BACKBONE...
 """
 
 import sys
@@ -32,7 +32,7 @@ def main(images, output, precision, template, *backbones):
         image_features, text_features = record_outputs(model, "encode_image"), record_outputs(model, "encode_text")
         dataset = ImageFolder(images, transform)
         loader = torch.utils.data.DataLoader(dataset, batch_size=64, num_workers=4)
-        templates = [template.replace("{}", "{c}")]
+        templates = template.replace("{}", "{c}").split("|")
         classifier = zero_shot_classifier(model, tokenizer, dataset.classes, templates, device, amp=amp)
         logits, _ = run_classification(model, classifier, loader, device, amp=amp)
         results[f"{name} images"], results[f"{name} texts"] = map(np.concatenate, (image_features, text_features))

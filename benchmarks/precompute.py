@@ -10,43 +10,41 @@ import argparse
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from open_clip import OPENAI_IMAGENET_TEMPLATES
+from PIL import Image, ImageOps
+from processes import run
 
 import clipviz
 from clipviz.analysis.normalization import lengths, unit
 from clipviz.data.folders import read_class_folders
-from clipviz.data.prompts import DEFAULT_TEMPLATE
 
 PEER = Path(__file__).with_name("peer_zero_shot.py")
 BACKBONES = ["ViT-B-32", "RN50", "ViT-B-16", "ViT-L-14"]
 
 
-def copy_images(source, target, count):
+def mosaic(files, seed):
+    """A 12-megapixel picture with a real photo's detail."""
+    picture, chosen = Image.new("RGB", (4000, 3000)), np.random.default_rng(seed).choice(files, 48)
+    for place, file in enumerate(chosen):
+        picture.paste(ImageOps.fit(Image.open(file), (500, 500)), (place % 8 * 500, place // 8 * 500))
+    return picture
+
+
+def copy_images(source, target, count, large):
     found = read_class_folders(source)
     for number, row in enumerate(found.samples.sample(count, random_state=0).itertuples()):
         folder = target / found.classes[row.class_id].replace("_", " ")
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source / row.path, folder / f"{number:06}{Path(row.path).suffix}")
-
-
-def run(*commands):
-    """Seconds for all the commands, and the peak memory of the largest process in GB."""
-    started, peak = time.perf_counter(), 0
-    for command in commands:
-        with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen([sys.executable, *command], stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                log.seek(0)
-                sys.exit(log.read().decode())
-        peak = max(peak, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-    return time.perf_counter() - started, peak / 1e9
+        if large:
+            mosaic([source / path for path in found.samples["path"]], number).save(
+                folder / f"{number:06}.jpg", quality=92
+            )
+        else:
+            shutil.copy(source / row.path, folder / f"{number:06}{Path(row.path).suffix}")
 
 
 def print_fidelity(name, backbone, ours, reference):
@@ -66,12 +64,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--backbone", action="append")
     parser.add_argument("--peer", action="append", choices=["autocast", "fp32"])
+    parser.add_argument("--large", action="store_true", help="make 12-megapixel mosaics of the images")
+    parser.add_argument("--templates", type=int, default=1, help="this many of the CLIP paper's 80 for ImageNet")
     options = parser.parse_args()
+    templates = [template("{}") for template in OPENAI_IMAGENET_TEMPLATES[: options.templates]]
     backbones, peers = options.backbone or BACKBONES, options.peer or ["autocast", "fp32"]
 
     with tempfile.TemporaryDirectory() as scratch:
         images, cache = Path(scratch, "images"), Path(scratch, "cache")
-        copy_images(options.source, images, options.images)
+        copy_images(options.source, images, options.images, options.large)
         os.environ["CLIPVIZ_CACHE"] = str(cache)
         precompute = [
             "-m",
@@ -80,10 +81,11 @@ def main():
             images,
             "--test-fraction=1",
             *(f"--backbone={b}" for b in backbones),
+            *(f"--template={template}" for template in templates),
         ]
         contestants = {"clipviz": [precompute, ["-m", "clipviz", "report", "images", "--normalization=L2"]]}
         for peer in peers:
-            contestants[f"peer {peer}"] = [[PEER, images, Path(scratch, peer), peer, DEFAULT_TEMPLATE, *backbones]]
+            contestants[f"peer {peer}"] = [[PEER, images, Path(scratch, peer), peer, "|".join(templates), *backbones]]
         runs = {name: [] for name in contestants}
         for _ in range(options.rounds):
             shutil.rmtree(cache, ignore_errors=True)
@@ -100,7 +102,7 @@ def main():
             for backbone in backbones:
                 ours = {
                     f"{backbone} images": study.image_features(backbone),
-                    f"{backbone} texts": study.text_features(backbone)[:, 0],
+                    f"{backbone} texts": np.concatenate(study.text_features(backbone)),
                     f"{backbone} guesses": study.predictions(backbone).predicted,
                 }
                 print_fidelity(f"clipviz {study.records[backbone].precision}", backbone, ours, reference)

@@ -20,9 +20,12 @@ def free_port():
 
 
 @contextmanager
-def serving(command, port, *, cache, cwd=None, **variables):
+def serving(command, port, *, cache, cwd=None, quiet=False, **variables):
     """Yields the server's URL once it listens. No page has been asked for yet."""
-    process = subprocess.Popen(command, cwd=cwd, env=os.environ | {"CLIPVIZ_CACHE": str(cache)} | variables)
+    output = subprocess.DEVNULL if quiet else None
+    process = subprocess.Popen(
+        command, cwd=cwd, stdout=output, env=os.environ | {"CLIPVIZ_CACHE": str(cache)} | variables
+    )
     try:
         deadline = time.monotonic() + 90
         while True:
@@ -30,7 +33,7 @@ def serving(command, port, *, cache, cwd=None, **variables):
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
             assert process.poll() is None and time.monotonic() < deadline, "the server did not start"
-            time.sleep(0.1)
+            time.sleep(0.02)
         yield f"http://127.0.0.1:{port}"
     finally:
         process.terminate()

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy.spatial import distance
-from synthetic import embeddings
+from synthetic import embeddings, save_embeddings
 
 import clipviz
 from clipviz import ClipvizError
 from clipviz.analysis.geometry import class_shares, geometry
-from clipviz.analysis.normalization import NORMALIZATIONS, class_features, zero_shot_head
+from clipviz.analysis.normalization import NORMALIZATIONS, class_features, mean_feature, zero_shot_head
 from clipviz.analysis.report import normalization_table, report
+from clipviz.analysis.study import Study
+from clipviz.encode.importing import import_embeddings
 from clipviz.paths import demo_folder
 
 # Rodriguez-Opazo et al., Table 1, Flowers: UN, DN, L2, DN+L2.
@@ -43,7 +45,9 @@ def test_flowers_matches_the_papers_table_1(reference_study):
 )
 def test_normalizations_by_hand(normalization, expected):
     texts, images = np.float32([[[2, 0]], [[0, 4]]]), np.float32([[3, 4], [0, 2]])
-    head = zero_shot_head(texts, images, np.array([1]), normalization, logit_scale=10)
+    unit_length = "L2" in normalization
+    mean = mean_feature(images, np.array([1]), unit_length) if "DN" in normalization else None
+    head = zero_shot_head(class_features(texts, unit_length), mean, unit_length, logit_scale=10)
     assert head.logits(images[:1])[0] == approx(10 * np.array(expected), rel=1e-5)
 
 
@@ -135,3 +139,28 @@ def test_the_demo_is_whole_small_and_names_no_path():
     assert all(study.predictions(name).accuracy > 0.6 for name in study.backbones)
     assert sum(file.stat().st_size for file in demo_folder().rglob("*") if file.is_file()) <= 20e6
     assert study.manifest.source == study.manifest.image_root == ""
+
+
+def test_remembered_results_equal_fresh_ones_and_follow_their_inputs(make_study, monkeypatch, cache, cli):
+    def reported():
+        return cli("report", "synthetic", "--json")
+
+    make_study()
+    fresh = reported()
+    monkeypatch.setattr("clipviz.analysis.study._WORTH_REMEMBERING", 0)
+    assert reported() == fresh
+    with monkeypatch.context() as patch:
+        patch.setattr(Study, "image_features", None)  # browsing then reads no embeddings
+        assert reported() == fresh
+    for file in cache.glob("synthetic/derived/*"):
+        file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    assert reported() == fresh
+
+    content = embeddings()
+    retold = replace(content, backbones=[replace(each, texts=each.texts[::-1]) for each in content.backbones])
+    relabelled = replace(content, samples=content.samples.assign(class_id=content.samples["class_id"].to_numpy()[::-1]))
+    for number, changed in enumerate([retold, relabelled]):
+        import_embeddings(
+            save_embeddings(cache.parent / f"changed-{number}", changed), name="synthetic", replace_existing=True
+        )
+        assert reported()[0]["accuracy"] < fresh[0]["accuracy"]

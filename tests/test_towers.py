@@ -235,3 +235,21 @@ def test_releasing_pages_frees_memory_and_loses_nothing(tmp_path):
     release_mapped_pages(in_memory)
     assert before - resident_bytes() > mapped.nbytes / 2
     assert mapped.all() and in_memory.all()
+
+
+def test_a_batch_is_halved_until_it_fits_in_memory(tmp_path, monkeypatch):
+    backbone, sizes = Backbone(parse_weights(save_tiny_clip(tmp_path)), "fp32"), []
+    pixels = np.random.default_rng(0).integers(0, 256, (13, 32, 32, 3), np.uint8)
+    expected, normalized, room = backbone.encode_images(pixels), backbone.normalized, 3
+
+    def on_a_small_gpu(batch):
+        sizes.append(len(batch))
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return normalized(batch)
+
+    monkeypatch.setattr(backbone, "normalized", on_a_small_gpu)
+    assert np.allclose(backbone.encode_images(pixels), expected, atol=1e-5) and sizes == [13, 6, 3, 3, 3, 3, 1]
+    room = 0
+    with pytest.raises(ClipvizError, match="too little free memory"):
+        backbone.encode_images(pixels)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clipviz.analysis.normalization import class_features, lengths, mean_feature
+from clipviz.analysis.normalization import lengths
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.study import Study
 
@@ -21,10 +21,8 @@ class Geometry:
 
 
 def geometry(study: Study, backbone: str) -> Geometry:
-    texts = study.text_features(backbone)
-    image_centre = mean_feature(study.image_features(backbone), study.test_rows, unit_length=True)
-    gap = image_centre - class_features(texts, unit_length=True).mean(axis=0)
-    return Geometry(lengths(class_features(texts, unit_length=False)), float(lengths(gap)))
+    gap = study.image_statistics(backbone)["test"] - study.class_features(backbone, unit_length=True).mean(axis=0)
+    return Geometry(lengths(study.class_features(backbone, unit_length=False)), float(lengths(gap)))
 
 
 def class_shares(predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:

@@ -68,7 +68,8 @@ def prepare(raw: np.ndarray, unit_length: bool) -> np.ndarray:
 
 def class_features(texts: np.ndarray, unit_length: bool) -> np.ndarray:
     """C x D from raw C x T x D, averaging the templates."""
-    return prepare(prepare(texts, unit_length).mean(axis=1), unit_length)
+    means = [prepare(part, unit_length).mean(axis=1) for part in chunks(texts, texts[0].size)]
+    return prepare(np.concatenate(means), unit_length)
 
 
 def mean_feature(images: np.ndarray, rows: np.ndarray, unit_length: bool) -> np.ndarray:
@@ -77,14 +78,10 @@ def mean_feature(images: np.ndarray, rows: np.ndarray, unit_length: bool) -> np.
     return (total / len(rows)).astype(np.float32)
 
 
-def zero_shot_head(
-    texts: np.ndarray, images: np.ndarray, mean_rows: np.ndarray, normalization: str, logit_scale: float
-) -> Head:
-    """DN subtracts half of each side's mean (equation 6). DN+L2 does so after L2, with no second L2."""
-    unit_length = is_unit_length(normalization)
-    weights = class_features(texts, unit_length)
+def zero_shot_head(weights: np.ndarray, image_mean: np.ndarray | None, unit_length: bool, logit_scale: float) -> Head:
+    """From `class_features`. With an image mean, DN subtracts half of each side's (equation 6), and no L2 follows."""
     bias = np.zeros(len(weights), np.float32)
-    if "DN" in normalization:
+    if image_mean is not None:
         weights = weights - weights.mean(axis=0) / 2
-        bias = -(weights * mean_feature(images, mean_rows, unit_length)).sum(axis=1) / 2
+        bias = -(weights * image_mean).sum(axis=1) / 2
     return Head(weights, bias, logit_scale, unit_length)

@@ -11,6 +11,7 @@ from clipviz.analysis.normalization import chunks
 from clipviz.errors import ClipvizError
 
 TOP = 5
+_FLOOR = -40  # of a logit under the largest: it keeps denormal numbers, which are slow, out of later products
 
 
 class Scores(NamedTuple):
@@ -75,8 +76,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    # The floor keeps denormal numbers, which are slow, out of later products.
-    weights = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), -60))
+    weights = logits - logits.max(axis=-1, keepdims=True)
+    np.exp(np.maximum(weights, _FLOOR, out=weights), out=weights)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
@@ -95,6 +96,21 @@ def top_columns(scores: np.ndarray, k: int) -> np.ndarray:
     return top
 
 
+Summary = dict[str, np.ndarray]  # the arrays of `Predictions` that come from the scores, with columns for classes
+
+
+def _summary_of(
+    scores: Callable[[np.ndarray], Scores], rows: np.ndarray, true_columns: np.ndarray, width: int
+) -> Summary:
+    """Score `rows` in chunks, so that the full logits never exist at once."""
+    if not len(rows):
+        raise ClipvizError("There are no images to score.")
+    parts = [
+        _summarize(scores(rows[at]), true_columns[at]) for at in chunks(np.arange(len(rows)), max(2 * width, 2048))
+    ]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def summarize(
     name: str,
     scores: Callable[[np.ndarray], Scores],
@@ -103,38 +119,34 @@ def summarize(
     labels: np.ndarray,
     classes: np.ndarray,
     fingerprint: str = "",
+    remember: Callable[[Callable[[], Summary]], Summary] = lambda compute: compute(),
 ) -> Predictions:
-    """Score `rows` in chunks, so that the full logits never exist at once."""
-    if not len(rows):
-        raise ClipvizError("There are no images to score.")
-    columns = np.searchsorted(classes, labels)
-    parts = [
-        _summarize(scores(rows[at]), columns[at]) for at in chunks(np.arange(len(rows)), max(2 * len(classes), 2048))
-    ]
-    top, probabilities, rank, true_log_probability, entropy, squared_norm = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
-    return Predictions(
-        name, fingerprint, rows, classes, labels, classes[top], probabilities.astype(np.float64), rank,
-        true_log_probability.astype(np.float64), entropy, squared_norm.astype(np.float64), scores,
-    )  # fmt: skip
+    summary = dict(remember(lambda: _summary_of(scores, rows, np.searchsorted(classes, labels), len(classes))))
+    top, rank = classes[summary.pop("top")], summary.pop("true_rank")
+    floats = {field: values.astype(np.float64) for field, values in summary.items()}
+    return Predictions(name, fingerprint, rows, classes, labels, top, true_rank=rank, scores=scores, **floats)
 
 
-def _summarize(scores: Scores, true_columns: np.ndarray) -> tuple[np.ndarray, ...]:
+def _summarize(scores: Scores, true_columns: np.ndarray) -> Summary:
     ranking, true_column = scores.ranking, true_columns[:, None]
     top = top_columns(ranking, TOP)
-    true_score = np.take_along_axis(ranking, true_column, 1)
-    ahead = np.where(np.arange(ranking.shape[1]) < true_column, ranking >= true_score, ranking > true_score)
-    log_probabilities = log_softmax(scores.logits)
-    probabilities = np.exp(log_probabilities)
-    return (
-        top,
-        np.take_along_axis(probabilities, top, 1),
-        ahead.sum(axis=1),
-        np.take_along_axis(log_probabilities, true_column, 1)[:, 0],
-        entropy(probabilities),
-        np.einsum("nc,nc->n", probabilities, probabilities),
-    )
+    rank, beyond = (top == true_column).argmax(axis=1), (top != true_column).all(axis=1)
+    others, column = ranking[beyond], true_column[beyond]
+    true_score = np.take_along_axis(others, column, 1)
+    rank[beyond] = np.where(np.arange(others.shape[1]) < column, others >= true_score, others > true_score).sum(axis=1)
+
+    shifted = scores.logits - scores.logits.max(axis=1, keepdims=True)
+    true_logit = np.take_along_axis(shifted, true_column, 1)[:, 0]
+    weights = np.exp(np.maximum(shifted, _FLOOR, out=shifted))
+    total = weights.sum(axis=1)
+    return {
+        "top": top.astype(np.int32),
+        "true_rank": rank.astype(np.int32),
+        "top_probabilities": np.take_along_axis(weights, top, 1) / total[:, None],
+        "true_log_probability": true_logit - np.log(total),
+        "entropy": np.log(total) - np.einsum("nc,nc->n", weights, shifted) / total,
+        "squared_norm": np.einsum("nc,nc->n", weights, weights) / total**2,
+    }
 
 
 def check_comparable(members: Sequence[Predictions]) -> None:

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from dataclasses import astuple
+from functools import cache, cached_property, lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from clipviz.analysis.normalization import (
     class_features,
     is_unit_length,
     lengths,
+    mean_feature,
     zero_shot_head,
 )
 from clipviz.analysis.predictions import Predictions, Scores, summarize
@@ -27,6 +29,7 @@ from clipviz.store.records import DEFAULT_PROMPTS, ORIGINAL_KEY, BackboneRecord
 from clipviz.store.workspace import Arrays, PromptSet, Workspace
 
 Scaling = Literal["default", "checkpoint", "fitted"]
+_WORTH_REMEMBERING = 5000  # images
 _OWN_COLUMNS = ("path", "class_id", "key", ORIGINAL_KEY)
 
 
@@ -40,7 +43,7 @@ class Study:
         self.name, self.workspace = dataset.name, Workspace(dataset)
         self.manifest, self.samples = dataset.read()
         self.classes = self.manifest.classes
-        self._prompts = self._find_prompts(prompts)
+        self._prompts, self._is_draft = self._find_prompts(prompts), not isinstance(prompts, str)
         self.prompts = self._prompts.name if self._prompts else DEFAULT_PROMPTS
         self.templates = list(self._prompts.templates) if self._prompts else self.manifest.prompt_sets[DEFAULT_PROMPTS]
         # As prompts spell them.
@@ -71,7 +74,8 @@ class Study:
         self.backbone_ids = {name: stored.id for name, stored in self._stored.items()}
 
         self._images = lru_cache(16)(self._read_images)
-        self._texts = lru_cache(16)(self._read_texts)
+        self._class_features = lru_cache(16)(self._average_templates)
+        self._image_statistics = lru_cache(16)(self._measure_images)
         self._head = lru_cache(128)(self._build_head)
         self._temperature = lru_cache(128)(self._fit_temperature)
         self._predictions = lru_cache(64)(self._predict)
@@ -119,7 +123,7 @@ class Study:
 
     def text_features(self, backbone: str) -> np.ndarray:
         """Raw C x T x D, read-only."""
-        return self._texts(self.known(backbone))
+        return self._read_texts(self.known(backbone))
 
     def head(self, backbone: str, normalization: str, classes: Sequence[int] | None = None) -> Head:
         """The zero-shot classifier at the checkpoint's own logit scale."""
@@ -170,15 +174,27 @@ class Study:
         )
 
     def remembered(self, inputs: tuple, compute: Callable[[], Arrays], *, always: bool = False) -> Arrays:
-        """`compute`, kept on disk for these images, labels and split. `inputs` names all else that it depends on."""
-        return self.workspace.derived(content_key(repr((self.fingerprint, inputs)).encode()), compute, always=always)
+        """`compute`, kept on disk for large datasets. `inputs` names what it rests on beyond images and labels."""
+        key = content_key(repr((self.fingerprint, inputs)).encode())
+        return self.workspace.derived(key, compute, keep=always or len(self.labels) >= _WORTH_REMEMBERING)
+
+    def class_features(self, backbone: str, *, unit_length: bool) -> np.ndarray:
+        """C x D, with the templates averaged."""
+        return self._class_features(self.known(backbone))["unit" if unit_length else "raw"]
+
+    def dimension(self, backbone: str) -> int:
+        return self.class_features(backbone, unit_length=True).shape[1]
+
+    def image_statistics(self, backbone: str) -> Arrays:
+        """The `raw` and `unit` means and the mean `length` on DN's rows, and the unit mean on `test` rows."""
+        return self._image_statistics(self.known(backbone))
 
     def natural_temperature(self, backbone: str, normalization: str) -> float:
         """The product of the mean lengths, which puts raw dot products on the scale of cosines without labels."""
         if is_unit_length(normalization):
             return 1.0
-        images = self.image_features(backbone)[rows_for_fitting(self._unlabelled_rows, 4096)]
-        return float(lengths(images).mean() * lengths(class_features(self.text_features(backbone), False)).mean())
+        text_length = lengths(self.class_features(backbone, unit_length=False)).mean()
+        return float(self.image_statistics(backbone)["length"][0] * text_length)
 
     def thumbnails(self, rows: Sequence[int] | np.ndarray) -> list[bytes | None]:
         return self.dataset.thumbnails.get([self.keys[row] for row in rows])
@@ -240,22 +256,67 @@ class Study:
         vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.class_names, self.templates)])
         return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))
 
+    def _of_backbone(self, backbone: str, inputs: tuple, compute: Callable[[], Arrays]) -> Arrays:
+        record = self.records[self.known(backbone)]
+        if self._is_draft:
+            return compute()
+        weights = self.backbone_ids[backbone], record.checksum, record.logit_scale
+        return self.remembered((*weights, self.prompt_fingerprint, *inputs), compute)
+
+    def _average_templates(self, backbone: str) -> Arrays:
+        def average() -> Arrays:
+            texts = self.text_features(backbone)
+            return {"raw": class_features(texts, unit_length=False), "unit": class_features(texts, unit_length=True)}
+
+        return self._of_backbone(backbone, ("class features",), average)
+
+    def _measure_images(self, backbone: str) -> Arrays:
+        def measure() -> Arrays:
+            images, rows = self.image_features(backbone), self._unlabelled_rows
+            return {
+                "raw": mean_feature(images, rows, unit_length=False),
+                "unit": mean_feature(images, rows, unit_length=True),
+                "test": mean_feature(images, rows_for_fitting(self.test_rows, 512), unit_length=True),
+                "length": lengths(images[rows_for_fitting(rows, 1024)]).mean(keepdims=True),
+            }
+
+        return self._of_backbone(backbone, ("image statistics",), measure)
+
     def _build_head(self, backbone: str, normalization: str, classes: tuple[int, ...]) -> Head:
-        texts, images = self.text_features(backbone)[list(classes)], self.image_features(backbone)
-        return zero_shot_head(texts, images, self._unlabelled_rows, normalization, self.records[backbone].logit_scale)
+        unit_length = is_unit_length(normalization)
+        weights = self.class_features(backbone, unit_length=unit_length)[list(classes)]
+        mean = self.image_statistics(backbone)["unit" if unit_length else "raw"] if "DN" in normalization else None
+        return zero_shot_head(weights, mean, unit_length, self.records[backbone].logit_scale)
 
     def _fit_temperature(self, backbone: str, normalization: str, classes: tuple[int, ...]) -> Temperature | None:
         rows = rows_for_fitting(self._among(self.train_rows, classes), max(len(classes), 512))
         if not len(rows):
             return None
-        logits = self._head(backbone, normalization, classes).logits(self.image_features(backbone)[rows])
-        around = self.natural_temperature(backbone, normalization)
-        return fit_temperature(logits, np.searchsorted(classes, self.labels[rows]), around=around)
+
+        def fit() -> Arrays:
+            logits = self._head(backbone, normalization, classes).logits(self.image_features(backbone)[rows])
+            around = self.natural_temperature(backbone, normalization)
+            return {
+                "fit": np.array(
+                    astuple(fit_temperature(logits, np.searchsorted(classes, self.labels[rows]), around=around))
+                )
+            }
+
+        value, unsettled = self._of_backbone(backbone, ("temperature", normalization, classes), fit)["fit"]
+        return Temperature(float(value), bool(unsettled))
 
     def _predict(self, backbone: str, normalization: str, temperature: float, classes: tuple[int, ...]) -> Predictions:
-        head = self._head(backbone, normalization, classes).rescaled(1 / temperature)
-        images = self.image_features(backbone)
-        return self.summarize(backbone, lambda rows: Scores(head.logits(images[rows])), classes=np.array(classes))
+        head = cache(lambda: self._head(backbone, normalization, classes).rescaled(1 / temperature))
+        rows = self._among(self.test_rows, classes)
+        return summarize(
+            backbone,
+            lambda some: Scores(head().logits(self.image_features(backbone)[some])),
+            rows=rows,
+            labels=self.labels[rows],
+            classes=np.array(classes),
+            fingerprint=self.fingerprint,
+            remember=partial(self._of_backbone, backbone, ("predictions", normalization, temperature, classes)),
+        )
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from clipviz.analysis.predictions import softmax
 
 _RANGE = 100.0
-_MAX_LOGITS = 2**25
+_MAX_LOGITS = 2**23
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Temperature:
 
 
 def rows_for_fitting(rows: np.ndarray, width: int) -> np.ndarray:
-    """All rows, or a seeded sample where `width` logits for each would not fit in 128 MB."""
+    """All rows, or a seeded sample where `width` logits for each would not fit in 32 MB."""
     limit = _MAX_LOGITS // width
     return rows if len(rows) <= limit else np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
 

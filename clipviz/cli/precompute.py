@@ -58,6 +58,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--precision", choices=["auto", "fp32"], help="auto uses 16-bit products where they are faster")
     parser.add_argument("--test-fraction", type=float, metavar="F", help="for a source with no split (default: 0.5)")
     parser.add_argument("--seed", type=int, help="of that split (default: 0)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="embed on this Dask cluster, such as tcp://HOST:8786")
     _add_target_options(parser)
 
     parser = add_command(commands, "import", _import)
@@ -86,6 +87,7 @@ def _precompute(options: argparse.Namespace) -> None:
             test_fraction=options.test_fraction,
             seed=options.seed,
             shift=options.shift,
+            scheduler=options.scheduler,
             reading=Reading(**{option.name: getattr(options, option.name) for option in fields(Reading)}),
             replace_existing=options.replace,
             progress=progress,

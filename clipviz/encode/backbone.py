@@ -1,5 +1,6 @@
 """A loaded CLIP model that turns pixels and prompts into raw embeddings."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -47,6 +48,7 @@ class Backbone:
         self.pixel_mean = _per_channel(visual.preprocess_cfg["mean"])
         self.pixel_std = _per_channel(visual.preprocess_cfg["std"])
         self.dimension: int = self._model.embed_dim
+        self._most_images = sys.maxsize  # in a batch; halved whenever the GPU runs out of memory
         if not both_fit:
             self._model.to(self.device)
 
@@ -80,9 +82,17 @@ class Backbone:
 
     def normalized(self, pixels: np.ndarray) -> Tensor:
         """uint8, N x H x W x 3 -> N x 3 x H x W, on the device."""
-        mean, std = torch.tensor([self.pixel_mean, self.pixel_std], device=self.device)
-        batch = torch.from_numpy(pixels.copy()).to(self.device)  # torch refuses read-only arrays
+        mean, std = self._pixel_statistics
+        batch = torch.from_numpy(pixels.copy())  # torch refuses read-only arrays
+        # From pinned memory, the copy to a GPU does not wait for the batch before it.
+        batch = (batch.pin_memory() if self.device == "cuda" else batch).to(
+            self.device, non_blocking=self.device == "cuda"
+        )
         return batch.float().div_(255).sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    @cached_property
+    def _pixel_statistics(self) -> Tensor:
+        return torch.tensor([self.pixel_mean, self.pixel_std], device=self.device)
 
     @property
     def _trainable_kernels(self) -> Kernels:
@@ -99,10 +109,19 @@ class Backbone:
         return TextTower(self._model, self._kernels)
 
     def _image_batches(self, pixels: np.ndarray) -> Batches:
-        tower = self._image_tower
-        for rows in _slices(len(pixels), tower.batch_size if tower else PLAIN_BATCH_SIZE):
-            images = self.normalized(pixels[rows])
-            yield rows, tower(images) if tower else self._model.encode_image(images.contiguous(), normalize=False)
+        tower, start = self._image_tower, 0
+        while start < len(pixels):
+            rows = slice(start, start + min(self._most_images, tower.batch_size if tower else PLAIN_BATCH_SIZE))
+            try:
+                images = self.normalized(pixels[rows])
+                yield rows, tower(images) if tower else self._model.encode_image(images.contiguous(), normalize=False)
+                start = rows.stop
+            except torch.OutOfMemoryError:
+                self._most_images = len(pixels[rows]) // 2
+                if not self._most_images:
+                    raise ClipvizError(
+                        f"The GPU has too little free memory for one image of {self.weights.name}."
+                    ) from None
 
     def _packed_text_batches(self, tokens: list[list[int]]) -> Batches:
         for pack in pack_prompts(tokens, TOKENS_PER_PACK):
@@ -116,11 +135,11 @@ class Backbone:
         embeddings = np.empty((count, self.dimension), dtype=np.float32)
         # By default CUDA runs fp32 convolutions with a 10-bit mantissa.
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            for rows, features in batches:
-                if not features.isfinite().all():
-                    remedy = "Its checkpoint is damaged." if self.precision == "fp32" else "Try --precision fp32."
-                    raise ClipvizError(f"The backbone {self.weights.name} gave NaN or infinite embeddings. {remedy}")
+            for rows, features in list(batches):  # all are queued first, since reading one back waits for the GPU
                 embeddings[rows] = features.cpu().numpy()
+        if not np.isfinite(embeddings).all():
+            remedy = "Its checkpoint is damaged." if self.precision == "fp32" else "Try --precision fp32."
+            raise ClipvizError(f"The backbone {self.weights.name} gave NaN or infinite embeddings. {remedy}")
         return embeddings
 
 

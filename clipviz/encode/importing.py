@@ -86,7 +86,9 @@ def _store(
         if not backbone.weights:
             raise ClipvizError(f"{backbone.name} has no .text.npy file, and backbones.json declares no weights for it.")
         progress(f"Loading {backbone.name}", 0, 0)
-        passes.embed_prompts(passes.load(parse_weights(backbone.weights), "auto"), stored, dict(prompts), progress)
+        passes.embed_prompts(
+            passes.LocalEmbedder(parse_weights(backbone.weights), "auto"), stored, dict(prompts), progress
+        )
     if (features := stored.texts.get([prompts[0][0]]).shape[1]) != backbone.images.shape[1]:
         raise ClipvizError(
             f"{backbone.weights} gives {features} features, but {backbone.name} has {backbone.images.shape[1]}."

@@ -1,9 +1,9 @@
 """One backbone's pass over the images and prompts that it has not embedded yet."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Precision = Literal["auto", "fp32"]
 _SAVE_EVERY_SECONDS = 10
+_PROMPTS_PER_PART = 4096
 
 
 class BackboneFailed(ClipvizError):
@@ -54,11 +55,10 @@ def batch_size(backbone: "Backbone") -> int:
     return 16 if backbone.device == "cpu" else 256
 
 
-def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored: StoredBackbone) -> None:
-    """Record the loaded backbone. Embeddings that other weights made under the same name are dropped."""
-    record = BackboneRecord(
-        name=weights.name,
-        weights=weights.spec,
+def describe(backbone: "Backbone", precision: Precision) -> BackboneRecord:
+    return BackboneRecord(
+        name=backbone.weights.name,
+        weights=backbone.weights.spec,
         logit_scale=backbone.logit_scale,
         family=backbone.family,
         precision=backbone.precision,
@@ -67,6 +67,48 @@ def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored:
         device=describe_device(backbone),
         preprocessing={**asdict(backbone.preprocess), "mean": backbone.pixel_mean, "std": backbone.pixel_std},
     )
+
+
+class Embedded(NamedTuple):
+    vectors: dict[str, np.ndarray]
+    tried: int  # images, with those that could not be read
+    per_second: float
+
+
+class Embedder(Protocol):
+    """A backbone, here or on a cluster."""
+
+    record: BackboneRecord
+
+    def encode_texts(self, prompts: Sequence[str]) -> np.ndarray: ...
+
+    def encode_images(self, pixels: Pixels, keys: Sequence[str], *, keep: bool) -> Iterator[Embedded]: ...
+
+
+class LocalEmbedder:
+    def __init__(self, weights: Weights, precision: Precision) -> None:
+        self._backbone = load(weights, precision)
+        self.record = describe(self._backbone, precision)
+
+    def encode_texts(self, prompts: Sequence[str]) -> np.ndarray:
+        return self._backbone.encode_texts(prompts)
+
+    def encode_images(self, pixels: Pixels, keys: Sequence[str], *, keep: bool) -> Iterator[Embedded]:
+        backbone, size = self._backbone, batch_size(self._backbone)
+        batches = pixels.batches(keys, backbone.preprocess, size=size, keep=keep, ahead=backbone.device != "cpu")
+        for start, crops in zip(range(0, len(keys), size), batches, strict=True):
+            yield embed_crops(backbone, crops, len(keys[start : start + size]))
+
+
+def embed_crops(backbone: "Backbone", crops: Mapping[str, np.ndarray], tried: int) -> Embedded:
+    if not crops:
+        return Embedded({}, tried, 0)
+    started, vectors = time.perf_counter(), backbone.encode_images(np.stack(list(crops.values())))
+    return Embedded(dict(zip(crops, vectors, strict=True)), tried, len(crops) / (time.perf_counter() - started))
+
+
+def attach(record: BackboneRecord, stored: StoredBackbone) -> None:
+    """Record a loaded backbone. Embeddings that other weights made under the same name are dropped."""
     earlier = stored.record() if stored.has_record() else record
     if earlier.checksum != record.checksum:
         stored.images.clear()
@@ -77,17 +119,17 @@ def attach(backbone: "Backbone", weights: Weights, precision: Precision, stored:
 
 
 def embed_prompts(
-    backbone: "Backbone", stored: StoredBackbone, prompts: Mapping[str, str], progress: Progress = no_progress
+    embedder: Embedder, stored: StoredBackbone, prompts: Mapping[str, str], progress: Progress = no_progress
 ) -> None:
     # Sorted, so that a part holds prompts that share their opening words.
     keys = sorted(stored.texts.missing(prompts), key=prompts.__getitem__)
     record = stored.record()
-    for start in range(0, len(keys), stored.texts.capacity):
+    for start in range(0, len(keys), _PROMPTS_PER_PART):
         progress(f"{record.name} prompts", start, len(keys))
-        part = keys[start : start + stored.texts.capacity]
+        part = keys[start : start + _PROMPTS_PER_PART]
         texts = list(dict.fromkeys(prompts[key] for key in part))
         try:
-            embedded = dict(zip(texts, _storable(backbone.encode_texts(texts), record), strict=True))
+            embedded = dict(zip(texts, _storable(embedder.encode_texts(texts), record), strict=True))
         except ClipvizError as error:
             raise BackboneFailed(str(error)) from error
         stored.texts.add({key: embedded[prompts[key]] for key in part})
@@ -96,9 +138,9 @@ def embed_prompts(
 
 
 def embed_images(
-    backbone: "Backbone", stored: StoredBackbone, pixels: Pixels, keys: Sequence[str], *, keep: bool, progress: Progress
+    embedder: Embedder, stored: StoredBackbone, pixels: Pixels, keys: Sequence[str], *, keep: bool, progress: Progress
 ) -> None:
-    record = stored.record()
+    record, done = stored.record(), 0
     unsaved: dict[str, np.ndarray] = {}
 
     def save() -> float:
@@ -108,23 +150,16 @@ def embed_images(
         unsaved.clear()
         return time.monotonic()
 
-    on_cpu = backbone.device == "cpu"
-    size = batch_size(backbone)
     saved_at = time.monotonic()
     progress(record.name, 0, len(keys))
     try:
-        for number, batch in enumerate(
-            pixels.batches(keys, backbone.preprocess, size=size, keep=keep, ahead=not on_cpu)
-        ):
-            if batch:
-                started = time.perf_counter()
-                vectors = backbone.encode_images(np.stack(list(batch.values())))
-                rate = len(batch) / (time.perf_counter() - started)
-                record.images_per_second = max(rate, record.images_per_second or 0)
-                unsaved.update(zip(batch, _storable(vectors, record), strict=True))
+        for batch in embedder.encode_images(pixels, keys, keep=keep):
+            record.images_per_second = max(batch.per_second, record.images_per_second or 0) or None
+            unsaved.update((key, _storable(vector, record)) for key, vector in batch.vectors.items())
             if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
                 saved_at = save()
-            progress(record.name, min((number + 1) * size, len(keys)), len(keys))
+            done += batch.tried
+            progress(record.name, done, len(keys))
     finally:
         save()
     stored.images.merge_small()

@@ -19,7 +19,7 @@ from clipviz.store.shards import Thumbnails
 
 Crop = Callable[[Image.Image], np.ndarray]
 # Each thread may hold a full-size photo.
-THREADS = min(os.cpu_count() or 1, 8)
+THREADS = min(os.cpu_count() or 1, 24)
 _SPOOL_BYTES = 8 * 2**30
 
 
@@ -42,6 +42,11 @@ def hash_files(root: Path, paths: Sequence[str]) -> tuple[dict[str, str], dict[s
     return keys, unopened
 
 
+def prepare(content: bytes, crop: Crop | None, with_thumbnail: bool) -> tuple[np.ndarray, bytes | None]:
+    image = decode(content)
+    return crop(image) if crop else np.empty(0, np.uint8), thumbnail(image) if with_thumbnail else None
+
+
 @dataclass
 class Pixels:
     """Serves crops by content key, and makes each missing thumbnail from the same decode.
@@ -56,7 +61,7 @@ class Pixels:
     spool_cap: int
     unreadable: dict[str, str] = field(default_factory=dict)  # key -> reason
     _spooled: dict[tuple[Crop | None, str], tuple[int, tuple[int, ...]]] = field(default_factory=dict)
-    _new_thumbnails: dict[str, bytes] = field(default_factory=dict)
+    new_thumbnails: dict[str, bytes] = field(default_factory=dict)
 
     def batches(
         self, keys: Sequence[str], crop: Crop | None, *, size: int, keep: bool = False, ahead: bool = False
@@ -82,7 +87,7 @@ class Pixels:
             yield batch
 
     def save_thumbnails(self) -> None:
-        self.thumbnails.add({key: self._new_thumbnails.pop(key) for key in list(self._new_thumbnails)})
+        self.thumbnails.add({key: self.new_thumbnails.pop(key) for key in list(self.new_thumbnails)})
 
     def finish_thumbnails(self) -> None:
         """Make those that no backbone's pass made."""
@@ -97,16 +102,19 @@ class Pixels:
         fresh = [key for key in keys if (crop, key) not in self._spooled]
         return {key: self.pool.submit(self._decode, key, crop, key in lacking) for key in fresh}
 
-    def _decode(self, key: str, crop: Crop | None, with_thumbnail: bool) -> np.ndarray:
+    def content(self, key: str) -> bytes:
         content = self.files[key].read_bytes() if self.files[key].is_file() else b""
         if content_key(content) != key:
             raise ClipvizError(
                 f"{self.files[key]} changed or moved during the run. Run it again; finished work is kept."
             )
-        image = decode(content)
-        if with_thumbnail:
-            self._new_thumbnails[key] = thumbnail(image)
-        return crop(image) if crop else np.empty(0, np.uint8)
+        return content
+
+    def _decode(self, key: str, crop: Crop | None, with_thumbnail: bool) -> np.ndarray:
+        pixels, picture = prepare(self.content(key), crop, with_thumbnail)
+        if picture:
+            self.new_thumbnails[key] = picture
+        return pixels
 
     def _spool(self, crop: Crop | None, key: str, pixels: np.ndarray) -> None:
         offset = self.spool.seek(0, os.SEEK_END)

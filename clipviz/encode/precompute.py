@@ -1,8 +1,9 @@
 """Bring a dataset's cache up to date with its source, computing only what is new."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import cast
@@ -13,7 +14,7 @@ from clipviz.data.prompts import DEFAULT_TEMPLATE, check_prompts
 from clipviz.data.source import Packed, Reading, Source
 from clipviz.data.sources import SHIFT, Origin, group_column, is_gone, read_source
 from clipviz.data.splits import DEFAULT_TEST_FRACTION, draw_split
-from clipviz.encode import passes
+from clipviz.encode import cluster, passes
 from clipviz.encode.outcome import Outcome
 from clipviz.encode.passes import BackboneFailed, Precision
 from clipviz.encode.pixels import Pixels, hash_files, open_pixels
@@ -40,12 +41,13 @@ def precompute(
     seed: int | None = None,
     reading: Reading | None = None,
     shift: str | None = None,
+    scheduler: str | None = None,
     replace_existing: bool = False,
     progress: Progress = no_progress,
 ) -> Outcome:
     """Embed a source, or bring the cached dataset of that name up to date. Settings left out stay as they were.
 
-    With `shift`, make a corrupted copy of that cached dataset's test images.
+    With `shift`, make a corrupted copy of that cached dataset's test images. `scheduler` is a Dask address.
     """
     check_prompts(templates)
     if test_fraction is not None and not 0 < test_fraction <= 1:
@@ -62,7 +64,7 @@ def precompute(
         raise ClipvizError(f"{origin.spec} has its own test split, so --test-fraction and --seed do not apply.")
     grouped_by = group_column(found, reading)
 
-    with dataset.writing():
+    with dataset.writing(), cluster.connect(scheduler) if scheduler else nullcontext() as client:
         packed = found.root
         image_root = dataset.unpack(packed, len(found.samples), progress) if isinstance(packed, Packed) else str(packed)
         root = dataset.folder / image_root
@@ -94,7 +96,15 @@ def precompute(
         files = {key: root / path for path, key in zip(samples["path"], samples["key"], strict=True)}
         with open_pixels(files, dataset.thumbnails, dataset.folder) as pixels:
             pixels.unreadable.update({e["key"]: e["reason"] for e in earlier.skipped if e.get("key") in files})
-            run = _Run(dataset, manifest, samples, placed, pixels, progress)
+            run = _Run(
+                dataset,
+                manifest,
+                samples,
+                placed,
+                pixels,
+                progress,
+                partial(cluster.ClusterEmbedder, client) if client else passes.LocalEmbedder,
+            )
             return run.update(backbones or ([] if earlier.wanted_weights else defaults), retry=not backbones)
 
 
@@ -131,6 +141,7 @@ class _Run:
     placed: dict[str, str]
     pixels: Pixels
     progress: Progress
+    load: Callable[[Weights, Precision], passes.Embedder]
 
     def update(self, asked: Sequence[str], *, retry: bool) -> Outcome:
         """`retry` keeps a backbone that fails on the list for the next run; a mistyped name should not stay there."""
@@ -200,8 +211,8 @@ class _Run:
         if self._covers(stored):
             return stored, 0
         self.progress(f"Loading {weights.name}", 0, 0)
-        backbone = passes.load(weights, precision)
-        passes.attach(backbone, weights, precision, stored)
+        backbone = self.load(weights, precision)
+        passes.attach(backbone.record, stored)
         passes.embed_prompts(backbone, stored, self._prompts, self.progress)
         if keys := self._new_images(stored):
             passes.embed_images(backbone, stored, self.pixels, keys, keep=keep, progress=self.progress)

@@ -199,7 +199,7 @@ class Trainer:
             )
 
     def _row_limit(self, backbones: Sequence[str]) -> int:
-        widths = (len(self.study.classes) + self.study.text_features(name).shape[2] for name in backbones)
+        widths = (len(self.study.classes) + self.study.dimension(name) for name in backbones)
         return (caps.PUBLIC_TRAINING_VALUES if access.public() else MAX_TRAINING_VALUES) // sum(widths)
 
     def _pool(self, labelled: np.ndarray, recipe: Recipe, holding_out: bool) -> np.ndarray:

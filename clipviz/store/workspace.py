@@ -2,7 +2,7 @@
 
 import json
 import os
-import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +20,8 @@ from clipviz.store.files import write_atomically, write_json
 from clipviz.store.shards import Vectors
 
 _PROMPT_SET, _DERIVED = "prompt set", "derived result"
-_WORTH_KEEPING_SECONDS = 0.1
+_DERIVED_VERSION = 1  # raise it when a change to the maths alters what is derived
+_DERIVED_KEPT = 500
 
 Arrays = dict[str, np.ndarray]
 
@@ -69,16 +70,20 @@ class Workspace:
     def save_outlier_pools(self, key: str, pools: Mapping[str, Sequence[str]]) -> None:
         write_json(self.folder / "outliers" / f"{key}.json", pools)
 
-    def derived(self, key: str, compute: Callable[[], Arrays], *, always: bool = False) -> Arrays:
-        """Arrays that are safe to lose. They are kept if they were slow to compute, or `always`."""
+    def derived(self, key: str, compute: Callable[[], Arrays], *, keep: bool) -> Arrays:
+        """Arrays that are safe to lose. A file that is damaged, or from another version, is computed again."""
         name = f"derived/{key}.safetensors"
         for file in (folder / name for folder in self._readable):
-            with suppress(ClipvizError), read_bundle(file, _DERIVED) as (_, arrays):
-                return arrays
-        started, arrays = time.perf_counter(), compute()
-        if (always or time.perf_counter() - started > _WORTH_KEEPING_SECONDS) and not access.public():
+            with suppress(ClipvizError, FileNotFoundError), read_bundle(file, _DERIVED) as (header, arrays):
+                if header == _stamp(arrays):
+                    return arrays
+        arrays = compute()
+        if keep and not access.public():
             with suppress(OSError):  # a full or read-only cache can still be browsed
-                write_atomically(self.folder / name, to_bundle(_DERIVED, {}, arrays))
+                write_atomically(self.folder / name, to_bundle(_DERIVED, _stamp(arrays), arrays))
+                files = sorted(self.folder.glob("derived/*.safetensors"), key=lambda file: file.stat().st_mtime_ns)
+                for old in files[:-_DERIVED_KEPT]:
+                    old.unlink()
         return arrays
 
     def copy_outlier_pools(self, other: "Workspace") -> None:
@@ -116,6 +121,11 @@ class Workspace:
     def _files(self, pattern: str) -> list[Path]:
         by_name = {path.name: path for folder in self._readable for path in folder.glob(pattern)}
         return sorted(by_name.values(), key=lambda path: (path.stat().st_mtime_ns, path.name))
+
+
+def _stamp(arrays: Arrays) -> dict[str, int]:
+    sums = {name: zlib.crc32(array.tobytes()) for name, array in arrays.items()}
+    return sums | {"version": _DERIVED_VERSION}
 
 
 def word_vectors(checksum: str) -> Vectors:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clipviz.analysis import calibration, published
-from clipviz.analysis.normalization import chunks, class_features, unit
+from clipviz.analysis.normalization import chunks, unit
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
 from clipviz.analysis.temperature import fit_temperature
@@ -26,7 +26,7 @@ def zero_shot(study: Study, recipe: TuneRecipe, group: str) -> Predictions:
 
 
 def frozen_text(study: Study, recipe: TuneRecipe) -> np.ndarray:
-    return class_features(study.text_features(recipe.backbone), unit_length=True)
+    return study.class_features(recipe.backbone, unit_length=True)
 
 
 def nearest_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:

@@ -167,7 +167,7 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
 
 def _larger_backbone(study: Study, student: str) -> str:
     """The ViT with the widest features, if they are wider than the student's."""
-    widths = {name: study.text_features(name).shape[2] for name in study.backbones}
+    widths = {name: study.dimension(name) for name in study.backbones}
     larger = [name for name in widths if study.records[name].family == "ViT" and widths[name] > widths[student]]
     return max(larger, key=widths.__getitem__, default="")
 

@@ -117,7 +117,7 @@ TUNERS = {
         "CoPrompt",
         "MaPLe with an adapter on each tower, held near the frozen features of class descriptions and a second view.",
         "a photo",
-        Schedule(0.0035, 4, short_epochs=3, optimizer="sgd", outliers=12),
+        Schedule(0.008, 4, short_epochs=3, optimizer="sgd", outliers=12),
         Schedule(0.0035, 4, epochs=8, optimizer="sgd"),
         weights={"text": 8.0, "image": 8.0},
         views=2,
