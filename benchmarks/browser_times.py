@@ -24,7 +24,8 @@ WATCH = """() => {
   const changed = () => requestAnimationFrame(() => setTimeout(() => (window.painted = performance.now())));
   const inView = ({ target }) => (target.closest ? target : target.parentElement)?.closest(".stMain, [role=dialog]");
   new MutationObserver((changes) => changes.some(inView) && changed())
-    .observe(document.body, { subtree: true, childList: true, characterData: true, attributeFilter: ["data-stale", "d"] });
+    .observe(document.body, { subtree: true, childList: true, characterData: true,
+      attributeFilter: ["data-stale", "d"] });
 }"""
 QUIET = """() => painted > pressed && pressed && performance.now() - painted > 450
   && document.querySelector("[data-test-script-state=notRunning]") && !document.querySelector("[data-stale=true]")"""

@@ -92,9 +92,7 @@ def main():
         2 * 2048**3 / min(seconds(torch.mm, square, square) for _ in range(ROUNDS)) / 1e9,
     )
     rate = len(pixels) / min(seconds(backbone.encode_images, pixels) for _ in range(ROUNDS))
-    print(
-        f"matmul peak {peak:.0f} G a second; clipviz {rate:.1f} images a second, or {rate * SIZES[options.backbone].operations:.0f} G"
-    )
+    print(f"matmul peak {peak:.0f} G a second; clipviz {rate * SIZES[options.backbone].operations:.0f} G a second")
     for name in options.way or WAYS:
         started, call = time.perf_counter(), WAYS[name](visual, images)
         cosine, setup = (unit(np.asarray(call(images))) * reference).sum(axis=1).min(), time.perf_counter() - started

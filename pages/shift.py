@@ -22,7 +22,7 @@ from clipviz.figures.tuning import run_colours
 from clipviz.jobs.datasets import precompute_jobs, start_precompute
 from clipviz.jobs.tuning import start_scoring, tuning_job
 from clipviz.shift import evaluation
-from clipviz.shift.evaluation import Entrant, NotScored
+from clipviz.shift.evaluation import Entrant
 from clipviz.shift.matching import Target, match, possible_targets
 from clipviz.store import catalog
 from clipviz.tuning.recipe import TuneRecipe, first_half
@@ -43,8 +43,11 @@ def candidates(identity: str, revisions: tuple) -> dict[str, Study]:
 
 
 @st.cache_data(max_entries=256, show_spinner="Scoring…")
-def scored(identity: str, key: tuple, _entrant: Entrant, _targets: list[Target]) -> list[dict[str, object]]:
-    return list(evaluation.shift_rows([_entrant], _targets))
+def scored(
+    identity: str, key: tuple, _entrant: Entrant, _targets: list[Target]
+) -> tuple[list[dict[str, object]], list[str]]:
+    problems: list[ClipvizError] = []
+    return list(evaluation.shift_rows([_entrant], _targets, problems.append)), list(map(str, problems))
 
 
 def make_a_copy() -> None:
@@ -55,7 +58,7 @@ def make_a_copy() -> None:
         if st.button("Start", type="primary"):
             with words.toasting():
                 origin, weights = shift_origin(source.name, kind), [source.records[b].weights for b in shown.backbones]
-                reading = Reading(split_column=source.split, test_per_class=count)
+                reading = Reading(split_column=source.split, test_per_class=count or len(source.test_rows))
                 start_precompute(origin.spec, origin.name, backbones=list(filter(None, weights)), reading=reading)
 
 
@@ -105,16 +108,21 @@ try:
         entrants[repr(model.details["recipe"])] = evaluation.model_entrant(source, model)
 except CannotFit as reason:
     words.aside(f"Left out: {prose.plain(str(reason))}")
-entrants |= {f"{run.identity}:{run.seconds}": evaluation.run_entrant(source, run) for run in runs}
+entrants |= {f"{run.identity}:{run.seconds}": evaluation.run_entrant(source, run, among) for run in runs}
 
-ready: dict[str, Entrant] = {}
-found, waiting = [], 0
+ready: dict[tuple[str, object], Entrant] = {}  # by model and dataset: the first seed
+found: list[dict[str, object]] = []
+problems: list[str] = []
+status = tuning_job(visitor.workspace(source)).status()
 for key, entrant in entrants.items():
-    try:
-        found += scored(shown.identity, (key, revisions, group, tuple(chosen)), entrant, targets)
-        ready.setdefault(entrant.name, entrant)
-    except NotScored:
-        waiting += 1
+    own, reasons = scored(
+        shown.identity,
+        (key, revisions, group, tuple(chosen), status and (status.started, status.state)),
+        entrant,
+        targets,
+    )
+    found, problems = found + own, problems + reasons
+    ready = {(entrant.name, row["dataset"]): entrant for row in own} | ready
 rows = pd.DataFrame(found)
 with headline:
     words.finding(findings.shift(rows))
@@ -136,15 +144,16 @@ sizes = [
 ]
 words.aside(
     prose.plain(f"The first column is the source. {'; '.join(sizes)}. ")
-    + "Each is scored among its shared classes, with the source’s prompts, and runs are means over seeds. "
+    + "Each is scored among its shared classes, with the source’s prompts. "
+    + "Zero-shot is under L2, and runs are means over seeds. "
     + (prose.plain(f"The combiner uses {prose.join(backbones)}.") if len(backbones) > 1 else "")
 )
 with st.container(horizontal=True):
-    busy = tuning_job(visitor.workspace(source)).is_active()
-    if (
-        waiting
-        and not access.public()
-        and st.button(f"Score {prose.count(waiting, 'run')} that need the model", disabled=busy)
+    scorable = problems and not access.public()
+    if scorable and st.button(
+        f"Score {prose.count(len(problems), 'blank cell')}",
+        disabled=bool(status and status.active),
+        help="Those runs need their model.",
     ):
         start_scoring(source, chosen)
         st.rerun()
@@ -157,14 +166,15 @@ words.section("On one dataset")
 with st.container(horizontal=True, vertical_alignment="bottom"):
     names = [target.study.name for target in targets]
     target = targets[names.index(controls.pick("Dataset", names, "on", index=1, width=240))]
-    offered = [name for name, entrant in ready.items() if set(entrant.backbones) <= target.backbones.keys()]
+    offered = [name for name in rows["model"].unique() if (name, target.study.name) in ready]
     picked = controls.pick_some("Models", offered, "models", placeholder="The last three", max_selections=MAX_COMPARED)
-if members := [evaluation.predictions_on(ready[name], target) for name in picked or offered[-3:]]:
+if members := [evaluation.predictions_on(ready[name, target.study.name], target) for name in picked or offered[-3:]]:
     curves, colours = (
         {m.name: reliability(m.confidence, m.correct) for m in members},
         run_colours([m.name for m in members]),
     )
     controls.chart(reliability_diagrams(curves, colours, overlaid=True, height=420), "reliability")
+    st.caption("A curve below the diagonal is overconfident. A run is drawn for its first seed.")
     gallery(
         ~members[-1].correct, members, f"that {prose.bold(members[-1].name)} gets wrong", colours, study=target.study
     )

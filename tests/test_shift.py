@@ -1,6 +1,7 @@
 """Shifted copies, matching classes, and the shift table."""
 
 import io
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -116,6 +117,24 @@ def test_the_page_scores_a_deep_run_in_a_job(pets):
     tune(pets, TuneRecipe("maple", steps=2))
     precompute("pets", shift="jpeg")
     app = visit("shift", dataset="pets")
-    next(button for button in app.button if button.label.startswith("Score 1 run")).click().run()
+    next(button for button in app.button if button.label.startswith("Score 1 blank cell")).click().run()
     assert wait_for(tuning_job(pets.workspace), lambda status: not status.active).state == "done"
     assert "MaPLe" in visit("shift", dataset="pets").multiselect("models").options[-1]
+
+
+def test_runs_on_other_classes_stay_apart_and_a_target_without_images_costs_only_its_cell(pets, cli, cache):
+    for recipe in (TuneRecipe(base=(0, 2), steps=2), TuneRecipe(base=(1, 3), steps=2), TuneRecipe("maple", steps=2)):
+        tune(pets, recipe)
+    precompute("pets", shift="blur")
+    precompute("pets-blur", shift="noise")
+    assert set(clipviz.open("pets-blur-noise").samples["original_key"]) <= set(pets.keys)
+    shutil.rmtree(cache / "pets-blur/originals")
+    cells = [(row["model"], row["dataset"]) for row in cli("shift", "pets", "--json")]
+    assert len(cells) == len(set(cells)) == 6 * 3 - 1
+
+
+def test_an_import_is_checked_for_the_sources_training_images_by_embedding(pets, tmp_path, cli):
+    cli("export", "pets", "--embeddings", folder := tmp_path / "plain")
+    (folder / "samples.csv").write_text((folder / "samples.csv").read_text().replace(",train", ",test"))
+    cli("import", folder)
+    assert match(pets, clipviz.open("plain")).left_out >= (pets.samples["split"] == "train").sum()

@@ -39,19 +39,21 @@ def add_commands(commands: Commands) -> None:
 def _shift(options: argparse.Namespace) -> None:
     """Score a dataset's backbones, NNC and kept runs, or the models named, on datasets that share its classes."""
     source = open_study(options)
-    others = list(map(clipviz.open, dict.fromkeys(options.target))) if options.target else possible_targets(source)
+    among = set(TuneRecipe(base=first_half(source)).classes(options.classes, len(source.classes)))
+    others = (
+        list(map(clipviz.open, dict.fromkeys(options.target))) if options.target else possible_targets(source, among)
+    )
     if not others or source.name in (other.name for other in others):
         raise ClipvizError(
             f"It needs another dataset with {source.name}’s classes and a backbone in common. "
             f"Make one: clipviz precompute {source.name!r} --shift blur"
         )
-    among = set(TuneRecipe(base=first_half(source)).classes(options.classes, len(source.classes)))
     targets = [match(source, study, among) for study in [source, *others]]
     everywhere = [name for name in source.backbones if all(name in target.backbones for target in targets)]
     with progress_bars() as progress:
         entrants = [zero_shot_entrant(source, name) for name in source.backbones]
-        entrants += _combiners(source, everywhere, options) + _saved(source, options, progress)
-        rows = pd.DataFrame(shift_rows(entrants, targets))
+        entrants += _combiners(source, everywhere, options) + _saved(source, among, options, progress)
+        rows = pd.DataFrame(shift_rows(entrants, targets, lambda problem: remark(f"Left out: {problem}")))
     for target in targets:
         left_out = f", less {target.left_out:,} that {source.name} trains on" if target.left_out else ""
         remark(f"{target.study.name}: {len(target.rows):,} images in {len(target.classes):,} classes{left_out}.")
@@ -76,16 +78,20 @@ def _combiners(source: Study, backbones: list[str], options: argparse.Namespace)
     return [model_entrant(source, model, f"{model.name} on {' + '.join(backbones)}") for model in models]
 
 
-def _saved(source: Study, options: argparse.Namespace, progress: Progress) -> list[Entrant]:
+def _saved(source: Study, among: set[int], options: argparse.Namespace, progress: Progress) -> list[Entrant]:
     def logits_on(run: runs.Run, study: Study, backbone: str, rows: np.ndarray) -> np.ndarray:
         from clipviz.tuning import scoring  # torch takes seconds to import
 
         return scoring.logits_on(run, study, backbone, rows, progress)
 
-    of_run = partial(run_entrant, source, logits_on=logits_on)
+    of_run = partial(run_entrant, source, among=among, logits_on=logits_on)
     if not (options.model or options.method):
-        return [of_run(run) for run in runs.kept_runs(source) if run.is_current(source)]
+        return [
+            of_run(run)
+            for run in runs.kept_runs(source, lambda problem: remark(f"Left out: {problem}"))
+            if run.is_current(source)
+        ]
     return [
-        of_run(runs.load_run(file)) if bundle_kind(file) == runs.KIND else model_entrant(source, load(file), file.stem)
-        for file in options.model
+        of_run(runs.load_run(file)) if bundle_kind(file) == runs.KIND else model_entrant(source, load(file), str(file))
+        for file in dict.fromkeys(options.model)
     ]

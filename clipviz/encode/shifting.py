@@ -13,6 +13,7 @@ from clipviz.data.source import Packed, Reading, Source, numbered
 from clipviz.data.sources import SHIFT, Origin, with_fewer_images
 from clipviz.data.splits import split_named
 from clipviz.encode.pixels import THREADS
+from clipviz.encode.targets import given
 from clipviz.encode.weights import PAPER_BACKBONES
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
@@ -36,6 +37,8 @@ def original_weights(origin: Origin) -> list[str]:
 def read_shifted(origin: Origin, reading: Reading) -> Source:
     _, shift, name = origin.spec.split(":", 2)
     (kind, amount), dataset = parse_shift(shift), catalog.find(name)
+    if unused := given(reading).keys() - {"split_column", "test_per_class"}:
+        raise ClipvizError(f"--{min(unused).replace('_', '-')} does not apply to a shifted copy.")
     manifest, samples = dataset.read()
     column = reading.split_column or "split"
     if column not in samples or not len(tested := samples[samples[column].map(split_named) == "test"]):
@@ -50,7 +53,7 @@ def read_shifted(origin: Origin, reading: Reading) -> Source:
             "path": paths,
             "class_id": tested["class_id"].to_numpy(),
             "split": "test",
-            ORIGINAL_KEY: tested["key"].to_numpy(),
+            ORIGINAL_KEY: tested.get(ORIGINAL_KEY, tested["key"]).to_numpy(),
         }
     )
     source = with_fewer_images(numbered(dataset.folder, rows, manifest.labels or manifest.classes, {}), reading)

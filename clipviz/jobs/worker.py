@@ -66,7 +66,13 @@ def _score(request: dict[str, Any], reporter: _Reporter) -> None:
     source = _study(request)
     targets = [match(source, study) for study in [source, *(Study(catalog.find(name)) for name in request["targets"])]]
     runs = [run for run in kept_runs(source, lambda error: None) if run.is_current(source)]
-    list(shift_rows([run_entrant(source, run, partial(logits_on, progress=reporter)) for run in runs], targets))
+    entrants = [
+        run_entrant(source, run, range(len(source.classes)), partial(logits_on, progress=reporter)) for run in runs
+    ]
+    problems: list[ClipvizError] = []
+    list(shift_rows(entrants, targets, problems.append))
+    if problems:
+        raise problems[0]
 
 
 def _precompute(request: dict[str, Any], reporter: _Reporter) -> None:

@@ -1,6 +1,6 @@
 """The poster's covariate-shift table, for backbones, combiners and tuning runs. Rates in rows are in percent."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,19 +10,17 @@ import pandas as pd
 from clipviz.analysis.calibration import ece
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
+from clipviz.data.images import content_key
 from clipviz.ensemble.model import Cascade, Model
 from clipviz.errors import ClipvizError
 from clipviz.shift.matching import Target
 from clipviz.store.workspace import Arrays
+from clipviz.tuning.recipe import first_half
 from clipviz.tuning.runs import Run
 
 TARGET_MEAN = "Target mean"
 Scorer = Callable[[np.ndarray], Scores]  # a target's rows -> scores over all of the source's classes
 RunLogits = Callable[[Run, Study, str, np.ndarray], np.ndarray]  # as tuning.scoring.logits_on, which needs torch
-
-
-class NotScored(ClipvizError):
-    """A run needs its model to score a target, and has not had it yet."""
 
 
 @dataclass(frozen=True)
@@ -55,30 +53,39 @@ def model_entrant(source: Study, model: Model, name: str = "") -> Entrant:
     return Entrant(name or model.name, [member.name for member in model.members], scorer)
 
 
-def run_entrant(source: Study, run: Run, logits_on: RunLogits | None = None) -> Entrant:
-    """Without `logits_on`, a run that needs its model must have been scored on the target before."""
+def run_entrant(source: Study, run: Run, among: Collection[int], logits_on: RunLogits | None = None) -> Entrant:
+    """For a table `among` these classes. Without `logits_on`, a run that needs its model must be scored already."""
     recipe = run.recipe
     if not run.is_current(source):
         raise ClipvizError(
             f"{recipe.label} was not trained on {source.name} with this split and these prompts, as it now is."
         )
 
+    def of_features(features: np.ndarray) -> Scores:
+        logits = run.logits(features, "all")
+        if set(among) <= set(recipe.base):  # DePT's head knows only those
+            logits[:, list(recipe.base)] = run.logits(features, "base")
+        return Scores(logits)
+
     def scorer(target: Target) -> Scorer:
         study, backbone = target.study, target.backbones[recipe.backbone]
         if not recipe.tuner.needs_model:
-            return lambda rows: Scores(_logits(run, study.image_features(backbone)[rows], target))
+            return lambda rows: of_features(study.image_features(backbone)[rows])
         if study is source and "features" in run.arrays:
             return lambda rows: Scores(run.row_logits(study, rows, "all"))
 
         def compute() -> Arrays:
             if logits_on is None:
-                raise NotScored(recipe.label)
+                raise ClipvizError(f"{recipe.label} needs its model to score {study.name}.")
             return {"logits": logits_on(run, study, backbone, study.test_rows)}
 
         kept = study.remembered(("shift", run.identity, run.seconds), compute, always=True)["logits"]
         return lambda rows: Scores(kept[np.searchsorted(study.test_rows, rows)])
 
-    tuned_on = "" if len(recipe.base) == len(run.classes) else f", tuned on {len(recipe.base)} of the classes"
+    usual = {tuple(range(len(run.classes))): "", first_half(source): ", tuned on the first half"}
+    tuned_on = usual.get(
+        recipe.base, f", tuned on {len(recipe.base)} classes ({content_key(repr(recipe.base).encode())[:4]})"
+    )
     return Entrant(f"{recipe.backbone} {recipe.label}{tuned_on}", [recipe.backbone], scorer)
 
 
@@ -93,11 +100,17 @@ def predictions_on(entrant: Entrant, target: Target) -> Predictions:
     return target.study.summarize(entrant.name, among_shared, target.rows, target.classes)
 
 
-def shift_rows(entrants: Iterable[Entrant], targets: Sequence[Target]) -> Iterator[dict[str, object]]:
+def shift_rows(
+    entrants: Iterable[Entrant], targets: Sequence[Target], on_problem: Callable[[ClipvizError], None]
+) -> Iterator[dict[str, object]]:
     """For each entrant on each target that has its backbones. The first target is the source."""
     for entrant in entrants:
         for target in (target for target in targets if set(entrant.backbones) <= target.backbones.keys()):
-            predictions = predictions_on(entrant, target)
+            try:
+                predictions = predictions_on(entrant, target)
+            except ClipvizError as problem:  # such as a deep tuner on a target whose images are gone
+                on_problem(problem)
+                continue
             yield {
                 "model": entrant.name,
                 "dataset": target.study.name,
@@ -114,10 +127,3 @@ def shift_table(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
     table = rows.pivot_table(measure, "model", "dataset", sort=False).reindex(columns=rows["dataset"].unique())
     targets = table[rows["dataset"][rows["role"] == "target"].unique()]
     return table.assign(**{TARGET_MEAN: targets.mean(axis=1, skipna=False)}) if targets.shape[1] > 1 else table
-
-
-def _logits(run: Run, features: np.ndarray, target: Target) -> np.ndarray:
-    logits = run.logits(features, "all")
-    if set(target.source_classes) <= set(run.recipe.base):  # DePT's head knows only those
-        logits[:, list(run.recipe.base)] = run.logits(features, "base")
-    return logits

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clipviz.analysis.normalization import chunks, unit
 from clipviz.analysis.study import Study
 from clipviz.data.prompts import as_read
 from clipviz.errors import ClipvizError
 from clipviz.store import catalog
 from clipviz.store.records import ORIGINAL_KEY
+from clipviz.store.workspace import Arrays
+
+_SAME_IMAGE_COSINE = 0.9995
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class Target:
     backbones: dict[str, str]  # the source's name -> its own, for those with the same weights
 
 
-def shared_classes(source: Study, target: Study) -> dict[int, int]:
+def shared_classes(source: Study, target: Study, *, by_number: bool = True) -> dict[int, int]:
     """The target's id -> the source's. By label, such as a WordNet id, or else by name."""
     if source.classes == target.classes:
         return {index: index for index in range(len(source.classes))}
@@ -32,8 +36,10 @@ def shared_classes(source: Study, target: Study) -> dict[int, int]:
     found = {}
     for index, (name, label) in enumerate(zip(target.classes, target.manifest.labels or target.classes, strict=True)):
         same_label = by_label.get(label)
-        # Unrelated datasets both count their classes from 0, so a number alone matches only a class with no name.
-        if same_label is not None and (not label.isdecimal() or name in (label, source.classes[same_label])):
+        # Unrelated datasets both count from 0, so a number alone matches only where the class has no name.
+        if same_label is not None and (
+            not label.isdecimal() or name == source.classes[same_label] or (by_number and name == label)
+        ):
             found[index] = same_label
         elif as_read(name) in by_name:
             found[index] = by_name[as_read(name)]
@@ -47,33 +53,55 @@ def match(source: Study, target: Study, among: Collection[int] | None = None) ->
     backbones = {
         name: own
         for name, record in source.records.items()
-        for own, other in target.records.items()
+        for own, other in sorted(target.records.items(), key=lambda entry: entry[0] == name)  # the last one stays
         if record.same_weights(other) and (record.weights or record.checksum or name == own)
     }
     tested = target.test_rows[np.isin(target.labels[target.test_rows], list(pairs))]
-    trained_on = {source.keys[row] for row in source.train_rows}
-    seen = target.samples.iloc[tested].filter(["key", ORIGINAL_KEY]).isin(trained_on).any(axis=1).to_numpy()
     problems = {
         f"shares fewer than two classes with {source.name}, by name or by label": len(pairs) < 2,
         f"has none of {source.name}’s backbones": not backbones,
-        f"has no test image of the shared classes that {source.name} does not train on": seen.all(),
     }
     for problem, found in problems.items():
         if found:
             raise ClipvizError(f"{target.name} {problem}.")
+    if (seen := np.isin(tested, _trained_on(source, target, backbones))).all():
+        raise ClipvizError(
+            f"{target.name} has no test image of the shared classes that {source.name} does not train on."
+        )
     return Target(
         target, np.array(list(pairs)), np.array(list(pairs.values())), tested[~seen], int(seen.sum()), backbones
     )
 
 
-def possible_targets(source: Study) -> list[Study]:
+def possible_targets(source: Study, among: Collection[int] | None = None) -> list[Study]:
     """The other cached datasets that `match` accepts, by name."""
     found = []
     for name, dataset in sorted(catalog.datasets().items()):
         with suppress(ClipvizError):
-            if name != source.name:
-                found.append(match(source, Study(dataset)).study)
+            if name != source.name and len(shared_classes(source, study := Study(dataset), by_number=False)) > 1:
+                found.append(match(source, study, among).study)
     return found
+
+
+def _trained_on(source: Study, target: Study, backbones: dict[str, str]) -> np.ndarray:
+    """The target's test rows that repeat a training image of the source, were made from one, or share its group."""
+    if target is source or not len(source.train_rows):
+        return np.empty(0, int)
+    training, tested = source.samples.iloc[source.train_rows], target.samples.iloc[target.test_rows]
+    keys = set(training.filter(["key", ORIGINAL_KEY]).to_numpy().ravel())
+    seen = tested.filter(["key", ORIGINAL_KEY]).isin(keys).any(axis=1).to_numpy()
+    if (column := source.manifest.group_column) and column in tested and not source.manifest.imported:
+        seen = seen | tested[column].isin(set(training[column]) - {""}).to_numpy()
+    if (source.manifest.imported or target.manifest.imported) and ORIGINAL_KEY not in tested:  # keys are not comparable
+        name, own = next(iter(backbones.items()))
+
+        def search() -> Arrays:
+            known, features = unit(source.image_features(name)[source.train_rows]), target.image_features(own)
+            parts = chunks(target.test_rows, len(known) // 8 + 1)
+            return {"nearest": np.concatenate([(unit(features[rows]) @ known.T).max(axis=1) for rows in parts])}
+
+        seen = seen | (target.remembered(("overlap", source.fingerprint, own), search)["nearest"] > _SAME_IMAGE_COSINE)
+    return target.test_rows[seen]
 
 
 def _unique(texts: list[str]) -> dict[str, int]:

@@ -68,7 +68,8 @@ def post_hoc(study: Study, run: Run, group: str) -> list[Predictions]:
 
         return study.summarize(f"{recipe.label} + {suffix}", scores, classes=predictions.classes)
 
-    factors = dac_factors(run.arrays["text"], frozen_text(study, recipe), recipe.base)[predictions.classes]
+    frozen = study.class_features(recipe.teacher or recipe.backbone, unit_length=True)
+    factors = dac_factors(run.arrays["text"], frozen, recipe.base)[predictions.classes]
     baselines = [scaled("DAC", lambda logits: factors[logits.argmax(axis=1), None])]
     if len(rows := run.arrays["validation_rows"]):
         fitted = fit_temperature(run.row_logits(study, rows, "base"), np.searchsorted(recipe.base, study.labels[rows]))

@@ -13,10 +13,9 @@ _PASSES_TO_TRAIN = 2.3  # forward and backward, in forward passes; the weights g
 def tuning_seconds(study: Study, recipe: TuneRecipe) -> float:
     """For a complete recipe, without ranking the outlier words, which is done once."""
     tuner, plan, speed = recipe.tuner, recipe.plan, estimates.machine_speed()
-    size, record = estimates.SIZES.get(recipe.backbone), study.records[recipe.backbone]
-    image = size.operations / speed if size else 1 / (record.images_per_second or 10)
+    image, rows = _image_seconds(study, recipe.backbone, speed), len(training_rows(Trainer(study), recipe))
     prompt = estimates.OPERATIONS_PER_PROMPT / speed
-    batch, steps = plan.size(len(training_rows(Trainer(study), recipe)))
+    batch, steps = plan.size(rows)
     full = steps - int(plan.shared_share * steps)  # the others run no tower for each image
     words = len(recipe.base) + ((plan.outliers or len(recipe.base)) if recipe.dor else 0)
     seconds = estimates.LOADING_SECONDS + _PASSES_TO_TRAIN * prompt * words * (0 if tuner.distils else steps)
@@ -26,4 +25,14 @@ def tuning_seconds(study: Study, recipe: TuneRecipe) -> float:
         groups = [recipe.classes(group, len(study.classes)) for group in GROUPS]
         scored = sum(len(classes) * np.isin(study.labels[study.test_rows], classes).sum() for classes in groups)
         seconds += prompt * (_PASSES_TO_TRAIN * words * full * batch + scored)
-    return seconds + (tuning_seconds(study, teacher_recipe(study, recipe)) if tuner.distils else 0)
+    if tuner.distils:
+        teacher = teacher_recipe(study, recipe)
+        seconds += tuning_seconds(study, teacher) + bool(teacher.tuner.views) * rows * _image_seconds(
+            study, teacher.backbone, speed
+        )
+    return seconds
+
+
+def _image_seconds(study: Study, backbone: str, speed: float) -> float:
+    size = estimates.SIZES.get(backbone)
+    return size.operations / speed if size else 1 / (study.records[backbone].images_per_second or 10)

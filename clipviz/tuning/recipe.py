@@ -98,6 +98,8 @@ class TuneRecipe:
 
     def identity(self, study: Study) -> str:
         fields = {name: value for name, value in asdict(self).items() if value or name not in _OF_ONE_TUNER}
+        if teacher := study.records.get(self.teacher):
+            fields["teacher's weights"] = teacher.checksum or teacher.weights
         return content_key(f"{fields}:{study.fingerprint}:{study.prompt_fingerprint}".encode())[:16]
 
 
@@ -153,6 +155,7 @@ def complete(recipe: TuneRecipe, study: Study) -> TuneRecipe:
         and study.records[recipe.backbone].family == "ResNet",
         "PromptKD needs a larger backbone in the dataset as its teacher, such as ViT-L-14.": tuner.distils
         and teacher in ("", recipe.backbone),
+        "PromptKD takes no KG term: its teacher has its own regulariser.": tuner.distils and recipe.kg,
         "PromptKD needs at least two training images.": tuner.distils and len(study.train_rows) < 2,
         "CoPrompt needs descriptions of each base class.": len(descriptions) not in (0, len(recipe.base))
         or not all(descriptions),
@@ -173,8 +176,8 @@ def _larger_backbone(study: Study, student: str) -> str:
 
 
 def teacher_recipe(study: Study, recipe: TuneRecipe) -> TuneRecipe:
-    """PromptKD's teacher takes its shots, seed, schedule and regularisers."""
-    teacher = replace(recipe, method=recipe.plan.teacher, backbone=recipe.teacher, steps=None, kg=recipe.kg or None)
+    """PromptKD's teacher takes its shots, seed, schedule and DOR."""
+    teacher = replace(recipe, method=recipe.plan.teacher, backbone=recipe.teacher, steps=None, kg=None)
     return complete(teacher, study)
 
 

@@ -48,8 +48,8 @@ def tune(
     rows, validation_rows = training_rows(trainer, recipe), base_rows(trainer, recipe)[1]
     features = _tensor(study.image_features(recipe.backbone)[rows], backbone)
     teacher = _teacher(study, recipe, backbone, progress) if recipe.tuner.distils else None
-    if teacher:  # DOR and the KG term have done their work on it
-        taught = replace(recipe, dor=False, kg=0.0, outlier_share=0.0)
+    if teacher:  # DOR has done its work on it
+        taught = replace(recipe, dor=False)
         labels = _tensor(logits_on(teacher, study, recipe.teacher, rows, progress), backbone)
     else:
         taught, labels = recipe, torch.from_numpy(np.searchsorted(recipe.base, study.labels[rows])).to(backbone.device)
