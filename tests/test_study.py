@@ -12,6 +12,7 @@ from clipviz.analysis.geometry import class_shares, geometry
 from clipviz.analysis.normalization import NORMALIZATIONS, class_features, mean_feature, zero_shot_head
 from clipviz.analysis.report import normalization_table, report
 from clipviz.analysis.study import Study
+from clipviz.analysis.warming import warm_up
 from clipviz.encode.importing import import_embeddings
 from clipviz.paths import demo_folder
 
@@ -148,7 +149,7 @@ def test_remembered_results_equal_fresh_ones_and_follow_their_inputs(make_study,
     make_study()
     fresh = reported()
     monkeypatch.setattr("clipviz.analysis.study._WORTH_REMEMBERING", 0)
-    assert reported() == fresh
+    warm_up(clipviz.open("synthetic"))
     with monkeypatch.context() as patch:
         patch.setattr(Study, "image_features", None)  # browsing then reads no embeddings
         assert reported() == fresh

@@ -83,6 +83,10 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name}: {len(self.labels):,} images, {len(self.classes)} classes, {self.backbones}>"
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.labels) >= _WORTH_REMEMBERING
+
     @cached_property
     def splits(self) -> list[str]:
         """The columns of `samples` that divide it into training and test rows."""
@@ -176,7 +180,7 @@ class Study:
     def remembered(self, inputs: tuple, compute: Callable[[], Arrays], *, always: bool = False) -> Arrays:
         """`compute`, kept on disk for large datasets. `inputs` names what it rests on beyond images and labels."""
         key = content_key(repr((self.fingerprint, inputs)).encode())
-        return self.workspace.derived(key, compute, keep=always or len(self.labels) >= _WORTH_REMEMBERING)
+        return self.workspace.derived(key, compute, keep=always or self.is_large)
 
     def class_features(self, backbone: str, *, unit_length: bool) -> np.ndarray:
         """C x D, with the templates averaged."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import clipviz
 from clipviz.analysis.checks import NEAR_CHANCE, quick_checks
+from clipviz.analysis.study import Study
+from clipviz.analysis.warming import warm_up
 from clipviz.cli.app import serve
 from clipviz.cli.output import Commands, add_command, progress_bars, remark
 from clipviz.data.benchmarks import BENCHMARKS
@@ -109,6 +111,15 @@ def _import(options: argparse.Namespace) -> None:
     _conclude(outcome, options)
 
 
+def _score_and_check(study: Study, *, offer_names: bool) -> None:
+    with progress_bars() as progress:
+        warm_up(study, progress)
+    offer = f" Run: clipviz precompute {shlex.quote(study.name)} --names FILE" if offer_names else ""
+    for check in quick_checks(study):
+        if check.kind not in ("skipped", "failed-backbone"):
+            remark(f"Check: {check.text}" + (offer if check.kind == NEAR_CHANCE else ""))
+
+
 def _conclude(outcome: Outcome, options: argparse.Namespace) -> None:
     for note in outcome.notes:
         remark(note)
@@ -117,14 +128,11 @@ def _conclude(outcome: Outcome, options: argparse.Namespace) -> None:
     if len(outcome.skipped) > _SKIPPED_SHOWN:
         remark(f"Skipped {len(outcome.skipped):,} files in all. The Overview page lists them.")
     if outcome.images:
-        name = shlex.quote(outcome.name)
-        for check in quick_checks(clipviz.open(outcome.name)) if any(outcome.encoded.values()) else []:
-            if check.kind not in ("skipped", "failed-backbone"):
-                offer = check.kind == NEAR_CHANCE and "names" in options
-                remark(f"Check: {check.text}" + (f" Run: clipviz precompute {name} --names FILE" if offer else ""))
+        if any(outcome.encoded.values()):
+            _score_and_check(clipviz.open(outcome.name), offer_names="names" in options)
         added = ", ".join(f"{backbone} ({count:,} new)" for backbone, count in outcome.encoded.items())
         print(f"{outcome.name}: {outcome.images:,} images. {added}")
-        remark(f"Next: clipviz app, or clipviz report {name}")
+        remark(f"Next: clipviz app, or clipviz report {shlex.quote(outcome.name)}")
     try:
         outcome.raise_failures()
     except ClipvizError as failures:

@@ -101,7 +101,8 @@ def figure(traces: Sequence[Trace], *, height: int, **layout: Any) -> go.Figure:
         "hovermode": "closest",
         "showlegend": False,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemdoubleclick": False},
-        "template": "none",
+        "modebar": {"bgcolor": CLEAR},
+        "template": {"layout": {"autosize": True}},  # Streamlit themes any template, and its own is slow to copy
     }
     data = [undimmed | trace if trace["type"] in ("bar", "scatter") else trace for trace in traces]
     return go.Figure(data, defaults | layout)

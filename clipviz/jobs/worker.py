@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clipviz.analysis.study import Study
+from clipviz.analysis.warming import warm_up
 from clipviz.data.source import Reading
 from clipviz.encode.precompute import precompute
 from clipviz.errors import ClipvizError, explain
@@ -76,7 +77,10 @@ def _score(request: dict[str, Any], reporter: _Reporter) -> None:
 
 
 def _precompute(request: dict[str, Any], reporter: _Reporter) -> None:
-    precompute(reading=Reading(**request.pop("reading")), progress=reporter, **request).raise_failures()
+    outcome = precompute(reading=Reading(**request.pop("reading")), progress=reporter, **request)
+    if outcome.images:
+        warm_up(Study(catalog.find(outcome.name)), reporter)
+    outcome.raise_failures()
 
 
 def _interrupt_on_cancel(job: Job, deadline: float) -> None:

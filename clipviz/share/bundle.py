@@ -8,6 +8,7 @@ from pathlib import Path
 
 from clipviz.access import Public
 from clipviz.analysis.study import Study
+from clipviz.analysis.warming import warm_up
 from clipviz.errors import ClipvizError
 from clipviz.paths import app_folder, bundle_file
 from clipviz.share.exporting import Export
@@ -48,6 +49,7 @@ def write_bundle(export: Export, folder: Path) -> None:
     for original, study in zip(export.originals, export.studies, strict=True):
         if tuning:
             original.workspace.copy_outlier_pools(study.workspace)
+        warm_up(study)  # a public server keeps nothing on disk
         study.dataset.folder.rename(folder / "cache" / study.name)
 
     names = [study.name for study in export.studies]

@@ -149,7 +149,6 @@ def _read_link(key: str, options: Sequence[Any], label_of: Callable[[Any], str],
 
 
 def _plot(figure: go.Figure, key: str, **events: Any) -> None:
-    figure.update_layout(template="streamlit", modebar={"bgcolor": "rgba(0,0,0,0)"})
     config = _CHART_CONFIG | {"toImageButtonOptions": {"format": "svg", "filename": key}}
     st.container(key=key).plotly_chart(figure, key=_widget_key(key), config=config, **events)
 
