@@ -13,7 +13,7 @@ from processes import print_row
 from clipviz.paths import cache_folder
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from browsing import chromium, free_port, marks, serving
+from browsing import chromium, click_mark, free_port, marks, serving
 
 # From the press to the frame after the page's last change, once the script has ended and the page is quiet.
 WATCH = """() => {
@@ -92,12 +92,7 @@ def arrive(browser, url):
 
 def press(page, element):
     page.evaluate(WATCH)
-    element.scroll_into_view_if_needed()
-    box = element.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=2)
-    page.wait_for_timeout(150)
-    page.mouse.down()
-    page.mouse.up()
+    click_mark(page, element)
     page.wait_for_function(QUIET, polling=100)
     assert not page.get_by_test_id("stException").count()
     seconds = page.evaluate("painted - pressed") / 1000

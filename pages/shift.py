@@ -23,10 +23,10 @@ from clipviz.jobs.datasets import precompute_jobs, start_precompute
 from clipviz.jobs.tuning import start_scoring, tuning_job
 from clipviz.shift import evaluation
 from clipviz.shift.evaluation import Entrant
-from clipviz.shift.matching import Target, match, possible_targets
+from clipviz.shift.matching import Target, class_group, match, possible_targets
 from clipviz.store import catalog
-from clipviz.tuning.recipe import TuneRecipe, first_half
-from clipviz.tuning.runs import kept_runs
+from clipviz.tuning.recipe import TuneRecipe
+from clipviz.tuning.runs import current_runs
 from clipviz.ui import controls, jobs, view, visitor, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.tuning_form import job_panel, train_button, untrained
@@ -34,7 +34,8 @@ from clipviz.ui.tuning_form import job_panel, train_button, untrained
 shown = view.current()
 source = shown.study
 revisions = tuple((name, dataset.revision()) for name, dataset in catalog.datasets().items())
-runs = [run for run in kept_runs(source, lambda error: None, visitor.workspace(source)) if run.is_current(source)]
+runs = current_runs(source, workspace=visitor.workspace(source))
+can_copy = bool(source.manifest.image_root) and not access.public()
 
 
 @st.cache_resource(max_entries=2, show_spinner=False)
@@ -80,7 +81,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         width=150,
     )
     group = controls.switch("Classes", ["All", "Base", "New"], "among", help="Base is the first half.").lower()
-    if not access.public():
+    if can_copy:
         make_a_copy()
 with st.container():
     job_panel(source)
@@ -92,13 +93,15 @@ with st.container():
                 words.notice(f"{name} stopped. {status.error}", serious=True)
 if not chosen:
     with headline:
-        words.finding(
-            f"No other dataset shares {prose.bold(source.name)}’s classes yet. A blurred or noisy copy will do."
-        )
+        words.finding(f"No other dataset shares {prose.bold(source.name)}’s classes yet.")
+        if can_copy:
+            words.aside("A blurred or noisy copy will do.")
+        elif not access.public():
+            words.aside("Add one on the Datasets page. A shifted copy needs original images, which this one lacks.")
     st.stop()
 
 with words.explaining_misfits(ClipvizError):
-    among = set(TuneRecipe(base=first_half(source)).classes(group, len(source.classes)))
+    among = class_group(source, group)
     targets = [match(source, study, among) for study in [source, *(others[name] for name in chosen)]]
 backbones = [name for name in shown.backbones if all(name in target.backbones for target in targets)]
 entrants = {name: evaluation.zero_shot_entrant(source, name) for name in shown.backbones}
@@ -137,13 +140,8 @@ for column, (measure, title) in zip(
             measure,
             choose_cell,
         )
-sizes = [
-    f"{target.study.name} has {len(target.rows):,} images in {len(target.classes):,} classes"
-    + (f", less {target.left_out:,} that the source trains on" if target.left_out else "")
-    for target in targets
-]
 words.aside(
-    prose.plain(f"The first column is the source. {'; '.join(sizes)}. ")
+    prose.plain(f"The first column is the source. {' '.join(target.description(source) for target in targets)} ")
     + "Each is scored among its shared classes, with the source’s prompts. "
     + "Zero-shot is under L2, and runs are means over seeds. "
     + (prose.plain(f"The combiner uses {prose.join(backbones)}.") if len(backbones) > 1 else "")

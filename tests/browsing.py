@@ -57,8 +57,12 @@ def settle(page):
 
 
 def click_centre(page, element):
-    """Plotly listens on a layer above its marks, so click where the mark is."""
     settle(page)
+    click_mark(page, element)
+
+
+def click_mark(page, element):
+    """Plotly listens on a layer above its marks, so click where the mark is."""
     element.scroll_into_view_if_needed()
     box = element.bounding_box()
     page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=3)

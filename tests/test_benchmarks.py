@@ -15,10 +15,12 @@ from visiting import sentences, visit
 
 import clipviz
 from clipviz import ClipvizError
+from clipviz.analysis import published
 from clipviz.data.benchmarks import BENCHMARKS
 from clipviz.data.source import Reading
 from clipviz.data.sources import locate, read_source
 from clipviz.encode.importing import import_embeddings
+from clipviz.store.records import ORIGINAL_KEY
 
 
 @pytest.fixture(autouse=True)
@@ -228,6 +230,9 @@ def test_published_figures_stand_beside_the_official_split_only(cli):
     }
     assert "Published, with the paper’s five backbones: 81.1%" in sentences(visit("ensembles", dataset="flowers102"))
     assert {row["published"] for row in cli("report", "flowers102", "--split-column", "coop_split", "--json")} == {None}
+    shifted = clipviz.open("flowers102")
+    shifted.samples = shifted.samples.assign(**{ORIGINAL_KEY: shifted.keys})
+    assert published.zero_shot(shifted, "L2") == {}
 
 
 @pytest.mark.parametrize(

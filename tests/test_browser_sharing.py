@@ -3,7 +3,17 @@
 import sys
 
 import pytest
-from browsing import chromium, click_centre, expect_gallery, free_port, gallery_cards, marks, serving, settle
+from browsing import (
+    chromium,
+    click_centre,
+    click_mark,
+    expect_gallery,
+    free_port,
+    gallery_cards,
+    marks,
+    serving,
+    settle,
+)
 from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -43,15 +53,6 @@ def copied_link(page, within=None):
     (within or page).get_by_role("button", name="Copy link").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     return page.evaluate("navigator.clipboard.readText()")
-
-
-def click_mark(page, mark):
-    mark.scroll_into_view_if_needed()
-    box = mark.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=3)
-    page.wait_for_timeout(200)
-    page.mouse.down()
-    page.mouse.up()
 
 
 def test_the_site_works_offline_with_the_apps_counts(page, tmp_path, cli):

@@ -7,7 +7,7 @@ import sklearn.calibration
 import sklearn.metrics
 import torch
 from pytest import approx
-from scipy import optimize, special, stats
+from scipy import optimize, special
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 from torchmetrics.functional.classification import multiclass_calibration_error
@@ -29,7 +29,6 @@ def test_summary_by_hand(predictions_of):
     assert predictions.top_classes.tolist() == [[0, 1, 2], [1, 2, 0], [0, 1, 2]]
     assert predictions.true_rank.tolist() == [0, 1, 1]
     assert predictions.confidence == approx([0.5, 0.7, 0.4])
-    assert predictions.entropy[0] == approx(1.5 * np.log(2))
     assert (predictions.accuracy, predictions.top_k_accuracy(2)) == (approx(1 / 3), 1)
     scores = calibration.scores(predictions)
     assert scores["NLL"] == approx(-np.log(0.5 * 0.2 * 0.4) / 3)
@@ -81,7 +80,6 @@ def test_scores_agree_with_libraries(predictions_of, overconfidence):
     assert scores["Smooth ECE"] == approx(relplot.metrics.smECE(confidence, correct.astype(float)), abs=1.5e-3)
     assert scores["NLL"] == approx(sklearn.metrics.log_loss(labels, probabilities))
     assert scores["Brier"] == approx(sklearn.metrics.brier_score_loss(labels, probabilities))
-    assert predictions.entropy == approx(stats.entropy(probabilities, axis=1), abs=1e-5)
     assert predictions.top_k_accuracy(3) == approx(sklearn.metrics.top_k_accuracy_score(labels, probabilities, k=3))
     balanced = sklearn.metrics.balanced_accuracy_score(labels, logits.argmax(axis=1))
     assert statistics.mean_class_accuracy(predictions.correct, labels).value == approx(balanced)

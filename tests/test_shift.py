@@ -18,6 +18,7 @@ from clipviz.data.source import Reading
 from clipviz.encode.precompute import precompute
 from clipviz.ensemble import Recipe, Trainer
 from clipviz.jobs.tuning import tuning_job
+from clipviz.shift.evaluation import model_entrant
 from clipviz.shift.matching import match, shared_classes
 from clipviz.tuning.recipe import TuneRecipe
 from clipviz.tuning.training import tune
@@ -68,6 +69,13 @@ def test_a_subset_in_another_order_is_scored_among_its_own_classes(make_study, c
     assert "does best on the targets" in sentences(visit("shift", dataset="synthetic"))
 
 
+def test_a_model_fitted_on_other_weights_is_refused(pets):
+    model = Trainer(pets).fit(Recipe("nnc"))
+    pets.records["tiny-vit"] = replace(pets.records["tiny-vit"], checksum="overwritten")
+    with pytest.raises(clipviz.ClipvizError, match="other weights"):
+        model_entrant(pets, model)
+
+
 def test_classes_match_by_id_where_names_are_absent_or_shared_but_not_by_bare_numbers(tmp_path, tiny_backbones):
     def study(name, labels, names=None):
         precompute(
@@ -103,9 +111,7 @@ def test_a_saved_run_scores_a_target_as_predict_does(pets, tmp_path, cli, method
     } == {"base"}
     precompute("pets", shift="blur", precision="fp32")
     copy = clipviz.open("pets-blur")
-    predicted = cli(
-        "predict", tmp_path / "run", copy.dataset.folder / copy.manifest.image_root, "--classes", "base", "--json"
-    )
+    predicted = cli("predict", tmp_path / "run", copy.dataset.folder / copy.manifest.image_root, "--json")
     row = cli("shift", "pets", "--model", tmp_path / "run", "--json")[-1]
     assert row["accuracy"] == approx(100 * np.mean([each["class_id"] for each in predicted] == copy.labels))
     assert "was not trained on pets-blur" in cli(

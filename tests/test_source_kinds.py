@@ -230,6 +230,7 @@ def test_names_are_joined_by_label(tmp_path, name, text):
 def test_names_that_could_be_off_by_one_are_refused(tmp_path):
     codes = save_class_folders(tmp_path / "codes", "012", 1)
     assert read(codes, names=list("abc")).classes == list("abc")
+    assert read(save_class_folders(tmp_path / "spaced", ["a b"], 1), names={"a\xa0b": "cat"}).classes == ["cat"]
     for names in ({"1": "a", "2": "b", "3": "c"}, list("ab")):
         with pytest.raises(ClipvizError, match="name"):
             read(codes, names=names)

@@ -43,7 +43,6 @@ class Predictions:
     top_probabilities: np.ndarray
     true_rank: np.ndarray  # 0 where the first guess is right
     true_log_probability: np.ndarray
-    entropy: np.ndarray
     squared_norm: np.ndarray  # of the probability vector, for the Brier score
     scores: Callable[[np.ndarray], Scores]  # for any of the study's rows, over `classes`
 
@@ -144,7 +143,6 @@ def _summarize(scores: Scores, true_columns: np.ndarray) -> Summary:
         "true_rank": rank.astype(np.int32),
         "top_probabilities": np.take_along_axis(weights, top, 1) / total[:, None],
         "true_log_probability": true_logit - np.log(total),
-        "entropy": np.log(total) - np.einsum("nc,nc->n", weights, shifted) / total,
         "squared_norm": np.einsum("nc,nc->n", weights, weights) / total**2,
     }
 

@@ -8,6 +8,7 @@ import pandas as pd
 from clipviz.analysis.study import Study
 from clipviz.data.benchmarks import BENCHMARKS
 from clipviz.data.prompts import as_read
+from clipviz.store.records import ORIGINAL_KEY
 
 _COOP_TEST_IMAGES = {"dtd": 1692, "flowers": 2463}  # where CoOp's split is not the benchmark's own
 
@@ -31,6 +32,8 @@ def tuner_papers(study: Study, group: str) -> dict[str, float]:
 
 
 def _benchmark(study: Study, test_images: dict[str, int]) -> str | None:
+    if ORIGINAL_KEY in study.samples:  # a shifted copy has the benchmark's shape, but other pictures
+        return None
     own = len(study.classes), as_read(study.classes[0]), len(study.test_rows)
     shapes = {
         (b.classes, as_read(b.first_class), test_images.get(key, b.test_images)): key for key, b in BENCHMARKS.items()

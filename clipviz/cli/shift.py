@@ -16,10 +16,10 @@ from clipviz.ensemble.trainer import CannotFit
 from clipviz.errors import ClipvizError
 from clipviz.progress import Progress
 from clipviz.shift.evaluation import Entrant, model_entrant, run_entrant, shift_rows, shift_table, zero_shot_entrant
-from clipviz.shift.matching import match, possible_targets
+from clipviz.shift.matching import class_group, match, possible_targets
 from clipviz.store.bundles import bundle_kind
 from clipviz.tuning import runs
-from clipviz.tuning.recipe import GROUPS, TuneRecipe, first_half
+from clipviz.tuning.recipe import GROUPS
 
 
 def add_commands(commands: Commands) -> None:
@@ -39,7 +39,7 @@ def add_commands(commands: Commands) -> None:
 def _shift(options: argparse.Namespace) -> None:
     """Score a dataset's backbones, NNC and kept runs, or the models named, on datasets that share its classes."""
     source = open_study(options)
-    among = set(TuneRecipe(base=first_half(source)).classes(options.classes, len(source.classes)))
+    among = class_group(source, options.classes)
     others = (
         list(map(clipviz.open, dict.fromkeys(options.target))) if options.target else possible_targets(source, among)
     )
@@ -55,8 +55,7 @@ def _shift(options: argparse.Namespace) -> None:
         entrants += _combiners(source, everywhere, options) + _saved(source, among, options, progress)
         rows = pd.DataFrame(shift_rows(entrants, targets, lambda problem: remark(f"Left out: {problem}")))
     for target in targets:
-        left_out = f", less {target.left_out:,} that {source.name} trains on" if target.left_out else ""
-        remark(f"{target.study.name}: {len(target.rows):,} images in {len(target.classes):,} classes{left_out}.")
+        remark(target.description(source))
     if options.json:
         print_json(rows)
         return
@@ -86,11 +85,7 @@ def _saved(source: Study, among: set[int], options: argparse.Namespace, progress
 
     of_run = partial(run_entrant, source, among=among, logits_on=logits_on)
     if not (options.model or options.method):
-        return [
-            of_run(run)
-            for run in runs.kept_runs(source, lambda problem: remark(f"Left out: {problem}"))
-            if run.is_current(source)
-        ]
+        return list(map(of_run, runs.current_runs(source, lambda problem: remark(f"Left out: {problem}"))))
     return [
         of_run(runs.load_run(file)) if bundle_kind(file) == runs.KIND else model_entrant(source, load(file), str(file))
         for file in dict.fromkeys(options.model)

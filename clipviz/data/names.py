@@ -39,7 +39,7 @@ def with_names(source: Source, names: Names | None) -> Source:
     if names is None:
         return source
     given = _by_label(names, source.labels) if isinstance(names, list) else names
-    # A spreadsheet turns the label 007 into 7.
+    # A spreadsheet turns the label 007 into 7, and a web page its spaces into unbreakable ones.
     given = {_bare(label): name for label, name in given.items()} | given
     found = [(given.get(label) or given.get(_bare(label)) or "").strip() for label in source.labels]
     unnamed = [label for label, name in zip(source.labels, found, strict=True) if not name]
@@ -89,4 +89,4 @@ def _by_label(lines: list[str], labels: list[str]) -> dict[str, str]:
 
 
 def _bare(label: str) -> str:
-    return label.lstrip("0") or "0" if label.isdecimal() else label
+    return label.lstrip("0") or "0" if label.isdecimal() else " ".join(label.split())

@@ -47,6 +47,10 @@ class Combination:
     def name(self) -> str:
         return METHODS[self.method].label
 
+    @property
+    def stages(self) -> list["Combination"]:
+        return [self]
+
     def scores(self, features: Features, rows: np.ndarray) -> Scores:
         return METHODS[self.method].apply(self.fit.parameters, batch_of(self.members, features, rows))
 
@@ -59,6 +63,10 @@ class Cascade:
     second: Combination
     threshold: float
     name = "Cascade"
+
+    @property
+    def stages(self) -> list[Combination]:
+        return [self.first, self.second]
 
     @property
     def members(self) -> list[Member]:
@@ -81,11 +89,15 @@ class Cascade:
 Model = Combination | Cascade
 
 
-def score(model: Model, study: Study, rows: np.ndarray | None = None) -> Predictions:
-    """The model's predictions on a study's test rows, or on `rows`."""
+def check_fits(model: Model, study: Study) -> None:
     if list(model.classes) != study.classes:
         raise ClipvizError(f"The model was fitted on other classes than those of {study.name}.")
     for member in model.members:
         if not member.record.same_weights(study.records[study.known(member.name)]):
             raise ClipvizError(f"{study.name}’s {member.name} has other weights than the model was fitted on.")
+
+
+def score(model: Model, study: Study, rows: np.ndarray | None = None) -> Predictions:
+    """The model's predictions on a study's test rows, or on `rows`."""
+    check_fits(model, study)
     return study.summarize(model.name, lambda some: model.scores(features_of(study), some), rows)

@@ -18,11 +18,10 @@ KIND = "combination"
 
 
 def to_bytes(model: Model) -> bytes:
-    stages = [model.first, model.second] if isinstance(model, Cascade) else [model]
     tensors: dict[str, np.ndarray] = {}
     header = {
         "classes": list(model.classes),
-        "stages": [_describe(stage, f"{number}/", tensors) for number, stage in enumerate(stages)],
+        "stages": [_describe(stage, f"{number}/", tensors) for number, stage in enumerate(model.stages)],
         "threshold": model.threshold if isinstance(model, Cascade) else None,
     }
     return to_bundle(KIND, header, tensors)

@@ -21,7 +21,7 @@ from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset
 from clipviz.store.workspace import Workspace
 from clipviz.tuning.recipe import TuneRecipe
-from clipviz.tuning.runs import kept_run, kept_runs
+from clipviz.tuning.runs import current_runs, kept_run
 
 _REPORT_SECONDS = 0.3
 
@@ -66,9 +66,9 @@ def _score(request: dict[str, Any], reporter: _Reporter) -> None:
 
     source = _study(request)
     targets = [match(source, study) for study in [source, *(Study(catalog.find(name)) for name in request["targets"])]]
-    runs = [run for run in kept_runs(source, lambda error: None) if run.is_current(source)]
     entrants = [
-        run_entrant(source, run, range(len(source.classes)), partial(logits_on, progress=reporter)) for run in runs
+        run_entrant(source, run, range(len(source.classes)), partial(logits_on, progress=reporter))
+        for run in current_runs(source)
     ]
     problems: list[ClipvizError] = []
     list(shift_rows(entrants, targets, problems.append))

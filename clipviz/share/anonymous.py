@@ -23,7 +23,7 @@ from clipviz.errors import ClipvizError
 from clipviz.paths import demo_folder
 from clipviz.store.dataset import StoredDataset, keyed_prompts
 from clipviz.store.records import DEFAULT_PROMPTS, ORIGINAL_KEY, BackboneRecord, Manifest
-from clipviz.tuning.runs import kept_runs
+from clipviz.tuning.runs import current_runs
 
 KEEPABLE = {
     "file-names": "File names",
@@ -83,8 +83,8 @@ def _copy(study: Study, target: StoredDataset, records: dict[str, BackboneRecord
 
     copy = Study(target)
     duplicates.pass_on(study, copy)
-    for run in kept_runs(study, on_damage=lambda error: None):
-        if run.is_current(study) and run.recipe.backbones <= set(chosen):
+    for run in current_runs(study):
+        if run.recipe.backbones <= set(chosen):
             recipe = run.recipe.renamed({old: record.name for old, record in records.items()})
             moved = replace(run, identity=recipe.identity(copy), recipe=recipe, record=records[run.recipe.backbone])
             copy.workspace.save_run(moved.identity, moved.to_bytes())

@@ -11,7 +11,7 @@ from clipviz.analysis.calibration import ece
 from clipviz.analysis.predictions import Predictions, Scores
 from clipviz.analysis.study import Study
 from clipviz.data.images import content_key
-from clipviz.ensemble.model import Cascade, Model
+from clipviz.ensemble.model import Model, check_fits
 from clipviz.errors import ClipvizError
 from clipviz.shift.matching import Target
 from clipviz.store.workspace import Arrays
@@ -41,9 +41,9 @@ def zero_shot_entrant(source: Study, backbone: str) -> Entrant:
 
 
 def model_entrant(source: Study, model: Model, name: str = "") -> Entrant:
-    stages = [model.first, model.second] if isinstance(model, Cascade) else [model]
-    if any(stage.details["fingerprint"] != source.fingerprint for stage in stages):
+    if any(stage.details["fingerprint"] != source.fingerprint for stage in model.stages):
         raise ClipvizError(f"{name or model.name} was not fitted on {source.name} with this split, as it now is.")
+    check_fits(model, source)
 
     def scorer(target: Target) -> Scorer:
         return partial(

@@ -14,6 +14,7 @@ from clipviz.errors import ClipvizError
 from clipviz.store import catalog
 from clipviz.store.records import ORIGINAL_KEY
 from clipviz.store.workspace import Arrays
+from clipviz.tuning.recipe import TuneRecipe, first_half
 
 _SAME_IMAGE_COSINE = 0.9995
 
@@ -26,6 +27,17 @@ class Target:
     rows: np.ndarray  # its test images of those classes
     left_out: int  # test images that the source trains on, or that were made from such images
     backbones: dict[str, str]  # the source's name -> its own, for those with the same weights
+
+    def description(self, source: Study) -> str:
+        text = f"{self.study.name} has {len(self.rows):,} images in {len(self.classes):,} classes"
+        text += f", less {self.left_out:,} that {source.name} trains on" if self.left_out else ""
+        lacking = ", ".join(name for name in source.backbones if name not in self.backbones)
+        return text + (f", and no score for a model that uses {lacking}." if lacking else ".")
+
+
+def class_group(source: Study, group: str) -> set[int]:
+    """`base` is the first half."""
+    return set(TuneRecipe(base=first_half(source)).classes(group, len(source.classes)))
 
 
 def shared_classes(source: Study, target: Study, *, by_number: bool = True) -> dict[int, int]:

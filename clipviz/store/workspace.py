@@ -20,7 +20,7 @@ from clipviz.store.files import write_atomically, write_json
 from clipviz.store.shards import Vectors
 
 _PROMPT_SET, _DERIVED = "prompt set", "derived result"
-_DERIVED_VERSION = 1  # raise it when a change to the maths alters what is derived
+_DERIVED_VERSION = 2  # raise it when a change to the maths alters what is derived
 _DERIVED_KEPT = 500
 
 Arrays = dict[str, np.ndarray]

@@ -127,7 +127,8 @@ def with_published(table: pd.DataFrame, study: Study, runs: Sequence[Run]) -> pd
     ]
     if not (base and usual):
         return table
-    methods = {ZERO_SHOT: "zero-shot"} | {r.label: r.method for r in usual if r.shots == TuneRecipe.shots and not r.dor}
+    unaltered = (r for r in usual if r.shots == TuneRecipe.shots and r.kg == r.tuner.kg and not r.uses_outliers)
+    methods = {ZERO_SHOT: "zero-shot"} | {recipe.label: recipe.method for recipe in unaltered}
     cells = {label: f"{base[method]:.2f} / {new[method]:.2f}" for label, method in methods.items()}
     return table.assign(**{"Published accuracy": [cells.get(label, "") for label in table.index]})
 

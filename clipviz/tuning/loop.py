@@ -31,8 +31,8 @@ class Step:
     outliers: np.ndarray  # positions in the pool, for DOR
     swapped: np.ndarray  # likewise, for the KG term
     kept: np.ndarray  # the base classes that stay in the KG term
-    seed: int = 0  # for its augmentation and its choice of references
-    share: float = 0.0  # of the parameters after it in the final average
+    seed: int  # for its augmentation and its choice of references
+    share: float  # of the parameters after it in the final average
 
 
 def plan_steps(recipe: TuneRecipe, shots: int, pool_size: int) -> list[Step]:

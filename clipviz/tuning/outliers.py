@@ -9,6 +9,7 @@ import numpy as np
 from clipviz.analysis.normalization import unit
 from clipviz.analysis.study import Study
 from clipviz.data.images import content_key
+from clipviz.data.prompts import as_read
 from clipviz.errors import ClipvizError
 from clipviz.tuning.recipe import TuneRecipe
 
@@ -24,7 +25,7 @@ def nouns() -> list[str]:
 
 
 def plain(name: str) -> str:
-    return " ".join(name.lower().replace("_", " ").replace("-", " ").split())
+    return as_read(name.replace("-", " "))
 
 
 def rank(words: Sequence[str], base_names: Sequence[str], embed: Embed) -> list[str]:

@@ -43,7 +43,7 @@ class Run:
         """N x the group's classes, from raw image features, which a deep tuner must have made. Not for CoCoOp."""
         text = unit(self.arrays["text"][self.recipe.classes(group, len(self.classes))])
         logits = Head(text, np.zeros(len(text), np.float32), self.record.logit_scale, unit_length=True).logits(features)
-        if group == "base" and "head_weights" in self.arrays:
+        if "head_weights" in self.arrays and (group == "base" or len(self.recipe.base) == len(self.classes)):
             head = Head(self.arrays["head_weights"], self.arrays["head_bias"], 1.0, unit_length=False)
             return (1 - HEAD_SHARE) * logits + HEAD_SHARE * head.logits(features)
         return logits
@@ -81,8 +81,13 @@ def load_run(path: Path) -> Run:
 
 
 def kept_run(study: Study, recipe: TuneRecipe) -> Run | None:
-    runs = kept_runs(study, on_damage=lambda error: None)
-    return next((run for run in runs if run.recipe == recipe and run.is_current(study)), None)
+    return next((run for run in current_runs(study) if run.recipe == recipe), None)
+
+
+def current_runs(
+    study: Study, on_damage: Callable[[ClipvizError], None] = lambda error: None, workspace: Workspace | None = None
+) -> list[Run]:
+    return [run for run in kept_runs(study, on_damage, workspace) if run.is_current(study)]
 
 
 def kept_runs(

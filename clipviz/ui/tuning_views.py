@@ -108,7 +108,7 @@ def why(comparison: Comparison) -> None:
             controls.chart(
                 figures.distributions(conflicts, _colours(comparison), "Gradient cosine", (-1, 1)), "conflict"
             )
-            st.caption("Between the task’s gradient and the regulariser’s, every third step. Below 0 they pull apart.")
+            st.caption("Between the task’s gradient and the regulariser’s, every few steps. Below 0 they pull apart.")
 
 
 def details(comparison: Comparison) -> None:
