@@ -1,10 +1,12 @@
 """Which backbone NNC trusts, image by image."""
 
 import numpy as np
+import pandas as pd
 import streamlit as st
 
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.layout import MAX_POINTS, inside, map_positions, neighbour_map
+from clipviz.ensemble import Recipe
 from clipviz.ensemble.alphas import breakdown, by_who_was_right, image_alphas, normalised, unusual_classes
 from clipviz.figures import alphas as figures
 from clipviz.figures import findings, prose
@@ -16,6 +18,12 @@ from clipviz.ui.recipe import recipe_controls
 shown = view.current()
 study, names = shown.study, shown.backbones
 
+
+@st.cache_resource(max_entries=8, show_spinner=False)
+def weights_of(identity: str, recipe: Recipe) -> pd.DataFrame:
+    return image_alphas(shown.trainer.fit(recipe), study)
+
+
 words.title("Alphas")
 if len(names) == 1:
     words.finding("NNC weighs two backbones or more. Choose them in the sidebar.")
@@ -26,8 +34,8 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
 with words.explaining_misfits(), st.spinner("Fitting…"):
     model, predictions = shown.trainer.fit(recipe), shown.trainer.predictions(recipe)
 members = shown.trainer.members(recipe)
-weights = image_alphas(model, study)
-relative, dominant = normalised(weights), weights.idxmax(axis=1).to_numpy()
+weights = weights_of(shown.identity, recipe)
+relative, dominant = normalised(weights), weights.idxmax(axis=1)
 with headline:
     words.finding(findings.alphas(weights))
 
@@ -57,8 +65,8 @@ def by_backbone() -> None:
         "backbone’s logits. Click a box for the images on which that backbone weighs most."
     )
     name = controls.pick("Weighs most", names, "of", index=None, placeholder="Most often", width=220)
-    name = name or weights.idxmax(axis=1).mode()[0]
-    images(dominant == name, f"on which {prose.bold(name)} weighs most")
+    name = name or dominant.mode()[0]
+    images((dominant == name).to_numpy(), f"on which {prose.bold(name)} weighs most")
 
 
 def by_class() -> None:
@@ -89,7 +97,9 @@ def by_outcome() -> None:
 def on_a_map() -> None:
     positions, points, outline = map_positions(len(dominant)), layout(shown.identity, names), controls.linked_outline()
     hover = np.array(study.class_labels, object)[predictions.labels[positions]]
-    controls.lasso_chart(figures.alpha_map(points, dominant[positions], hover, shown.colours, outline), "map")
+    controls.lasso_chart(
+        figures.alpha_map(points, dominant.iloc[positions].to_numpy(), hover, shown.colours, outline), "map"
+    )
     sampled = f" It holds a sample of {MAX_POINTS:,} images." if len(dominant) > MAX_POINTS else ""
     st.caption(
         f"Similar images lie together, coloured by the backbone that weighs most. Drag a loop to see them.{sampled}"

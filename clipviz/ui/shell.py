@@ -1,5 +1,6 @@
 """The script that Streamlit runs for every page: navigation, the shared controls, and errors in plain words."""
 
+import gc
 from pathlib import Path
 
 import streamlit as st
@@ -9,6 +10,14 @@ from clipviz.ui import controls, navigation, sidebar, words
 
 HERE = Path(__file__).parent
 
+
+@st.cache_resource(show_spinner=False)
+def spare_the_modules() -> None:
+    """Streamlit collects garbage after every run, and the page waits while it walks every imported object."""
+    gc.freeze()
+
+
+spare_the_modules()
 st.set_page_config(layout="wide", page_icon=str(HERE / "icon.svg"))
 st.logo(str(HERE / "logo.svg"), icon_image=str(HERE / "icon.svg"), size="large")
 st.html(HERE / "shell.css")
