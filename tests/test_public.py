@@ -98,14 +98,30 @@ def test_fits_are_capped_in_size_time_and_number(make_study, monkeypatch):
         trainer.fit(Recipe("nnc"))
 
     def second_visitor():
-        with caps.time_limit(0), pytest.raises(ClipvizError, match="busy"):
+        with pytest.raises(ClipvizError, match="busy"):
             trainer.fit(Recipe())
         turned_away.set()
 
     turned_away = threading.Event()
+    monkeypatch.setattr(caps, "PUBLIC_WAIT_SECONDS", 0)
     with caps.turn_to_fit():
         threading.Thread(target=second_visitor).start()
         assert turned_away.wait(20)
+
+
+def test_a_visitor_with_many_fits_does_not_starve_one_who_waits():
+    access.go_public(access.Public(["synthetic"]))
+    order = []
+
+    def fit(who):
+        with caps.turn_to_fit():
+            order.append(who)
+
+    with caps.turn_to_fit():
+        threading.Thread(target=fit, args=["waiting"]).start()
+        wait_for(lambda: len(caps._queue) == 2)
+    fit("again")
+    assert order == ["waiting", "again"]
 
 
 def test_a_visitors_run_is_capped_and_theirs_alone(tmp_path, tiny_backbones, cache, monkeypatch):

@@ -11,9 +11,11 @@ from clipviz.errors import ClipvizError
 
 PUBLIC_TRAINING_VALUES = 20_000_000  # logits and features that one fit holds
 PUBLIC_FIT_SECONDS = 20
-PUBLIC_PAGE_SECONDS = 180  # for all the fits of one view, and the waits between them
+PUBLIC_PAGE_SECONDS = 180  # for all the fits of one view, not counting the waits
+PUBLIC_WAIT_SECONDS = 180  # for one turn
 
-_slot = threading.RLock()
+_queue: list[threading.Thread] = []  # the first has the turn
+_queue_moved = threading.Condition()
 _deadline = ContextVar("deadline", default=float("inf"))
 
 
@@ -34,15 +36,21 @@ def check_time() -> None:
 
 @contextmanager
 def turn_to_fit() -> Iterator[None]:
-    """On a public server one fit runs at a time, which also bounds the memory."""
-    if not access.public():
+    """On a public server one fit runs at a time, which also bounds the memory. A plain lock would starve some."""
+    me, arrived = threading.current_thread(), time.monotonic()
+    if not access.public() or me in _queue:
         yield
         return
-    if not _slot.acquire(timeout=min(PUBLIC_PAGE_SECONDS, max(0, _deadline.get() - time.monotonic()))):
-        raise ClipvizError("The server is busy with other visitors’ training. Try again in a minute.")
     try:
+        with _queue_moved:
+            _queue.append(me)
+            if not _queue_moved.wait_for(lambda: _queue[0] is me, PUBLIC_WAIT_SECONDS):
+                raise ClipvizError("The server is busy with other visitors’ training. Try again in a minute.")
+        _deadline.set(_deadline.get() + time.monotonic() - arrived)
         check_time()
         with time_limit(PUBLIC_FIT_SECONDS):
             yield
     finally:
-        _slot.release()
+        with _queue_moved:
+            _queue.remove(me)
+            _queue_moved.notify_all()
