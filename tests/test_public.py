@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -119,7 +120,8 @@ def test_a_visitor_with_many_fits_does_not_starve_one_who_waits():
 
     with caps.turn_to_fit():
         threading.Thread(target=fit, args=["waiting"]).start()
-        wait_for(lambda: len(caps._queue) == 2)
+        while len(caps._queue) < 2:
+            time.sleep(0.01)
     fit("again")
     assert order == ["waiting", "again"]
 
