@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -13,7 +15,9 @@ from clipviz.encode.precompute import precompute
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
+    # A page test leaves its script as __main__, and a spawned worker would run it.
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0
     ) as local:
