@@ -149,7 +149,7 @@ words.aside(
 with st.container(horizontal=True):
     scorable = problems and not access.public()
     if scorable and st.button(
-        f"Score {prose.count(len(problems), 'blank cell')}",
+        f"Score {prose.count(len(problems), 'missing cell')}",
         disabled=bool(status and status.active),
         help="Those runs need their model.",
     ):

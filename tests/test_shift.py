@@ -123,7 +123,7 @@ def test_the_page_scores_a_deep_run_in_a_job(pets):
     tune(pets, TuneRecipe("maple", steps=2))
     precompute("pets", shift="jpeg")
     app = visit("shift", dataset="pets")
-    next(button for button in app.button if button.label.startswith("Score 1 blank cell")).click().run()
+    next(button for button in app.button if button.label.startswith("Score 1 missing cell")).click().run()
     assert wait_for(tuning_job(pets.workspace), lambda status: not status.active).state == "done"
     assert "MaPLe" in visit("shift", dataset="pets").multiselect("models").options[-1]
 
