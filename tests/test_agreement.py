@@ -47,8 +47,7 @@ def test_browsing_by_hand(agreement):
     assert not browsing.suspected_label_errors(agreement, confidence=0.9).any()
     assert np.flatnonzero(browsing.matching(members, true_class=1, predicted_class=2)).tolist() == [3]
     assert not browsing.matching(members, confidence=(0, 0.7)).any()
-    disputed = browsing.ordered(np.ones(6, bool), members, "Most disputed").tolist()
-    assert (disputed[0], set(disputed[1:4]), set(disputed[4:])) == (4, {1, 2, 3}, {0, 5})
+    assert browsing.ordered(np.ones(6, bool), members, "Most disputed").tolist() == [4, 1, 2, 3, 0, 5]
 
 
 @pytest.mark.filterwarnings("ignore:::upsetplot")

@@ -23,7 +23,8 @@ def _distinct_guesses(members: Sequence[Predictions]) -> np.ndarray:
 
 
 ORDERS: dict[str, Callable[[Sequence[Predictions]], np.ndarray]] = {
-    "Most disputed": lambda members: -_distinct_guesses(members) - mean_confidence(members) / 2,
+    # Rounded, so that float32 noise does not reorder ties.
+    "Most disputed": lambda members: -_distinct_guesses(members) - mean_confidence(members).round(5) / 2,
     "Most confident": lambda members: -mean_confidence(members),
     "Least confident": mean_confidence,
     "Least likely label": lambda members: np.mean([member.true_log_probability for member in members], axis=0),
