@@ -16,7 +16,7 @@ from clipviz.analysis.calibration import reliability
 from clipviz.analysis.report import ORACLE, accuracy_table, normalization_table
 from clipviz.analysis.study import Study
 from clipviz.data.tables import to_csv
-from clipviz.ensemble import METHODS, Recipe, Trainer, evaluation
+from clipviz.ensemble import METHODS, Recipe, evaluation
 from clipviz.ensemble.alphas import image_alphas, normalised
 from clipviz.ensemble.trainer import CannotFit
 from clipviz.errors import ClipvizError
@@ -29,6 +29,7 @@ from clipviz.figures.upset_print import upset_file
 from clipviz.progress import Progress
 from clipviz.share.exporting import Export
 from clipviz.share.latex import DOCUMENT, latex_table
+from clipviz.share.results import Results
 from clipviz.store.records import DEFAULT_PROMPTS
 from clipviz.tuning.comparison import comparisons
 from clipviz.tuning.diagnostics import SUMMARY, score_rows, summary
@@ -114,15 +115,9 @@ def _command(export: Export, *, anonymous: bool) -> str:
     return shlex.join(["clipviz", "export", *arguments])
 
 
-class _Results:
+class _Results(Results):
     def __init__(self, study: Study, norm: str, progress: Progress) -> None:
-        self.study, self.trainer, self.recipe, self.progress = (
-            study,
-            Trainer(study),
-            Recipe(normalization=norm),
-            progress,
-        )
-        self.agreement = Agreement(self.trainer.members(self.recipe))
+        super().__init__(study, norm, progress)
         self.comparisons = list(comparisons(study, kept_runs(study)).values())
         self.combined = self._collect("Table 2", evaluation.all_methods(self.trainer, self.recipe))
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from clipviz.analysis.agreement import MAX_COMPARED, Agreement
+from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.analysis.calibration import reliability
 from clipviz.analysis.checks import all_checks
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.report import ORACLE, accuracy_table, calibration_scores, class_table, normalization_table
 from clipviz.analysis.study import Study
-from clipviz.ensemble import METHODS, Recipe, Trainer
+from clipviz.ensemble import METHODS
 from clipviz.ensemble.alphas import by_who_was_right, image_alphas, normalised, unusual_classes
 from clipviz.ensemble.evaluation import all_methods
 from clipviz.ensemble.trainer import CannotFit
@@ -27,6 +27,7 @@ from clipviz.figures.style import ACCENT, backbone_colours
 from clipviz.figures.tuning import run_colours
 from clipviz.figures.upset import shown_intersections, upset
 from clipviz.progress import Progress
+from clipviz.share.results import Results
 from clipviz.tuning.comparison import comparisons
 from clipviz.tuning.diagnostics import SUMMARY, score_rows, summary, with_published
 from clipviz.tuning.recipe import GROUPS
@@ -69,15 +70,10 @@ def site_content(study: Study, norm: str, progress: Progress) -> dict[str, Any]:
     }
 
 
-class _Site:
+class _Site(Results):
     def __init__(self, study: Study, norm: str, progress: Progress) -> None:
-        self.study, self.trainer, self.recipe, self.progress = (
-            study,
-            Trainer(study),
-            Recipe(normalization=norm),
-            progress,
-        )
-        self.agreement, self.colours = Agreement(self.trainer.members(self.recipe)), backbone_colours(study.backbones)
+        super().__init__(study, norm, progress)
+        self.colours = backbone_colours(study.backbones)
         self.members: dict[str, dict[str, Any]] = {}
         for member in self.agreement.members.values():
             self._list(member, self.colours[member.name], always=True)
