@@ -61,6 +61,25 @@ def test_a_folder_is_added_outlives_its_tab_and_is_deleted(served, tmp_path, tin
     assert clipviz.datasets() == ["clipart"] and (folder / "cat/0.png").exists()
 
 
+def test_start_stays_put_when_a_full_backbone_box_loses_focus(served, tmp_path):
+    (context, url), folder = served, save_class_folders(tmp_path / "pets")
+    page = context.new_page()
+    page.goto(f"{url}/datasets")
+    page.get_by_label("Path on this machine").fill(str(folder))
+    page.keyboard.press("Enter")
+    chooser = page.locator(".st-key-new-backbones")
+    chooser.get_by_role("button", name="Clear all").click()
+    start = page.get_by_role("button", name="Start")
+    expect(start).to_be_disabled()
+    chooser.get_by_role("combobox").fill("no-such-model-" + "x" * 70)
+    page.get_by_role("option").first.click()
+    page.keyboard.press("Escape")
+    expect(start).to_be_enabled()
+    settle(page)
+    start.click()
+    expect(page.get_by_test_id("stAlert")).to_contain_text("no-such-model")
+
+
 def test_awkward_text_stays_text_and_extra_columns_filter(served, tmp_path, tiny_backbones):
     (context, url), requested = served, []
     rows = [
