@@ -4,4 +4,6 @@ import streamlit as st
 
 from clipviz.ui import server
 
-app = st.App(server.SHELL, middleware=server.middleware(), on_script_error=server.hide_traceback)
+app = st.App(
+    server.SHELL, routes=server.routes(), middleware=server.middleware(), on_script_error=server.hide_traceback
+)

@@ -1,11 +1,16 @@
 """Where the app, the demo and the user's cache are, in a checkout and when installed."""
 
 import os
+from importlib.resources import files
 from pathlib import Path
 
 import platformdirs
 
 _PACKAGE = Path(__file__).resolve().parent
+
+
+def plotly_script() -> Path:
+    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 
 
 def app_folder() -> Path:

@@ -10,7 +10,7 @@ import streamlit as st
 from clipviz.figures import findings, prose
 from clipviz.figures.grids import percent_grid
 from clipviz.figures.upset import MAX_BARS, upset
-from clipviz.ui import controls, view, words
+from clipviz.ui import charts, controls, view, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.navigation import show_images
 
@@ -53,7 +53,7 @@ right = [name for name in names if name in picked]
 wrong = [name for name in names if name not in picked and others == "Wrong"]
 
 with plot:
-    controls.chart(
+    charts.chart(
         upset(
             agreement,
             shown.colours,
@@ -85,7 +85,7 @@ def pairs() -> None:
         cells = [[np.nan if a == b else getattr(agreement.overlap([a, b]), measure) for b in names] for a in names]
         with column:
             words.section(f"{heading} (%)")
-            controls.chart(
+            charts.chart(
                 percent_grid(100 * pd.DataFrame(cells, names, names), digits=1),
                 measure,
                 lambda cell: show_images(right=[names[cell[0]]], wrong=[names[cell[1]]]),

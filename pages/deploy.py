@@ -10,7 +10,7 @@ from clipviz.errors import ClipvizError
 from clipviz.figures import prose
 from clipviz.figures.ensembles import accuracy_against_cost
 from clipviz.figures.style import ACCENT
-from clipviz.ui import controls, view, words
+from clipviz.ui import charts, controls, view, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.recipe import recipe_controls, save_button
 
@@ -72,7 +72,7 @@ with headline:
     words.finding(prose.plain(deployment.advice(chosen, options)))
 for reason in left_out:
     words.aside(f"Left out: {prose.plain(reason)}")
-controls.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
+charts.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
 with st.container(horizontal=True, vertical_alignment="center"):
     with st.container(width="stretch"):
         words.aside(

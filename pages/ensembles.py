@@ -12,7 +12,7 @@ from clipviz.figures import findings, prose
 from clipviz.figures.ensembles import training_curve
 from clipviz.figures.reliability import reliability_diagrams
 from clipviz.figures.style import ACCENT
-from clipviz.ui import comparisons, controls, view, words
+from clipviz.ui import charts, comparisons, controls, view, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.recipe import recipe_controls, save_button
 
@@ -83,14 +83,14 @@ words.aside(" ".join(notes))
 left, right = st.columns(2, gap="large")
 with left:
     if model.fit.curve:
-        controls.chart(training_curve(model.fit.curve, method.curve_axes, CHART_HEIGHT), "curve")
+        charts.chart(training_curve(model.fit.curve, method.curve_axes, CHART_HEIGHT), "curve")
     else:
         st.container(border=True, height=CHART_HEIGHT, vertical_alignment="center").caption(
             "This fit has no training curve.", text_alignment="center"
         )
 with right:
     curves = {member.name: reliability(member.confidence, member.correct) for member in (best, predictions)}
-    controls.chart(reliability_diagrams(curves, colours, overlaid=False, height=CHART_HEIGHT), "reliability")
+    charts.chart(reliability_diagrams(curves, colours, overlaid=False, height=CHART_HEIGHT), "reliability")
 
 comparison, everyone = compare(predictions, best), [predictions, *members]
 ours, theirs = prose.bold(method.label), prose.bold(baseline)

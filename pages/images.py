@@ -5,7 +5,7 @@ import streamlit as st
 from clipviz.analysis.browsing import SUSPECT_CONFIDENCE, confusions, matching, suspected_label_errors
 from clipviz.figures import prose
 from clipviz.figures.grids import confused_classes, confusion_grid
-from clipviz.ui import controls, view, words
+from clipviz.ui import charts, controls, view, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.navigation import VERDICTS, verdict_key
 
@@ -49,7 +49,7 @@ def confusion() -> None:
         guess = controls.pick_class("Guess", labels, "column")
     pairs = confusions(member)
     classes = confused_classes(pairs, member.classes)
-    controls.chart(
+    charts.chart(
         confusion_grid(pairs, classes, labels),
         "confusion",
         lambda cell: controls.set_controls(row=labels[classes[cell[0]]], column=labels[classes[cell[1]]]),

@@ -15,7 +15,7 @@ from clipviz.figures import findings, overview, prose, tables
 from clipviz.figures.style import backbone_colours
 from clipviz.store import catalog
 from clipviz.store.dataset import StoredDataset
-from clipviz.ui import controls, sidebar, view, words
+from clipviz.ui import charts, controls, sidebar, view, words
 from clipviz.ui.checks import show_checks
 from clipviz.ui.navigation import show_images
 
@@ -58,7 +58,7 @@ with left:
     heading.subheader("Accuracy", anchor=False)
     with heading:
         measure = controls.switch("Measure", list(MEASURES), "measure", label_visibility="collapsed")
-    controls.chart(
+    charts.chart(
         overview.accuracy_bars(table if right else table.iloc[:1], MEASURES[measure], colours),
         "accuracy",
         lambda name: show_images(wrong=shown.backbones if name == ORACLE else [name]),
@@ -67,7 +67,7 @@ with left:
 if right:
     with right:
         words.section("The oracle as backbones are added")
-        controls.chart(overview.oracle_growth(agreement, colours), "growth", lambda subset: show_images(wrong=subset))
+        charts.chart(overview.oracle_growth(agreement, colours), "growth", lambda subset: show_images(wrong=subset))
         st.caption(
             "Each dot is the oracle of one subset; click it for the images that the whole subset misses. Where the "
             "dashed line is higher, one backbone’s next guesses find more labels than other backbones do."
@@ -104,7 +104,7 @@ unhurried = st.container()
 
 words.section("Classes with the widest gap")
 classes = class_table(agreement)
-controls.chart(
+charts.chart(
     overview.class_gaps(classes.head(CLASSES_SHOWN), study.class_labels, best.name, colours),
     "classes",
     lambda index: show_images(wrong=[best.name], label=study.class_labels[index]),
@@ -121,7 +121,7 @@ for name, dataset in catalog.datasets().items():
     with suppress(ClipvizError):  # a damaged dataset explains itself when it is chosen
         accuracies[name] = dataset_accuracies(str(dataset.folder), dataset.revision(), shown.normalization)
 every_colour = backbone_colours(name for row in accuracies.values() for name in row if name != ORACLE) | colours
-controls.chart(overview.datasets_side_by_side(accuracies, every_colour), "datasets", sidebar.go_to_dataset)
+charts.chart(overview.datasets_side_by_side(accuracies, every_colour), "datasets", sidebar.go_to_dataset)
 st.caption("Each dataset with all of its backbones, zero-shot.")
 
 words.section("How these numbers were made")

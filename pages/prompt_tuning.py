@@ -14,7 +14,7 @@ from clipviz.tuning.comparison import Comparison, comparisons
 from clipviz.tuning.diagnostics import SUMMARY, side_by_side, summary, with_published
 from clipviz.tuning.recipe import TuneRecipe, complete, seeded, shortfall
 from clipviz.tuning.runs import kept_runs
-from clipviz.ui import controls, view, visitor, words
+from clipviz.ui import charts, controls, view, visitor, words
 from clipviz.ui.tuning_form import forecast, job_panel, may_train, recipe_form, train_button, untrained
 from clipviz.ui.tuning_views import VIEWS, score_table, scores
 
@@ -54,7 +54,7 @@ def experiment(title: str, axis: str, recipes: list[TuneRecipe], ticks: list[str
             st.columns(2, gap="large"), {"ece": "ECE", "accuracy": "Accuracy (%)"}.items(), strict=True
         ):
             with column:
-                controls.chart(
+                charts.chart(
                     sweep(side_by_side(rows, measure).loc[list(done)], list(done.values()), axis, name),
                     f"{axis}-{measure}",
                 )

@@ -27,7 +27,7 @@ from clipviz.shift.matching import Target, class_group, match, possible_targets
 from clipviz.store import catalog
 from clipviz.tuning.recipe import TuneRecipe
 from clipviz.tuning.runs import current_runs
-from clipviz.ui import controls, jobs, view, visitor, words
+from clipviz.ui import charts, controls, jobs, view, visitor, words
 from clipviz.ui.gallery import gallery
 from clipviz.ui.tuning_form import job_panel, train_button, untrained
 
@@ -135,7 +135,7 @@ for column, (measure, title) in zip(
 ):
     with column:
         words.section(title)
-        controls.chart(
+        charts.chart(
             percent_grid(evaluation.shift_table(rows, measure), digits=1, name_width=44),
             measure,
             choose_cell,
@@ -171,7 +171,7 @@ if members := [evaluation.predictions_on(ready[name, target.study.name], target)
         {m.name: reliability(m.confidence, m.correct) for m in members},
         run_colours([m.name for m in members]),
     )
-    controls.chart(reliability_diagrams(curves, colours, overlaid=True, height=420), "reliability")
+    charts.chart(reliability_diagrams(curves, colours, overlaid=True, height=420), "reliability")
     st.caption("A curve below the diagonal is overconfident. A run is drawn for its first seed.")
     gallery(
         ~members[-1].correct, members, f"that {prose.bold(members[-1].name)} gets wrong", colours, study=target.study

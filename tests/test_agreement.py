@@ -75,9 +75,9 @@ def test_counts_agree_with_libraries(make_study):
 
 @pytest.mark.parametrize(("by_size", "heights"), [(False, [1, 1, 2, 1, 1]), (True, [2, 1, 1, 1, 1])])
 def test_the_plot_draws_the_counts_that_its_clicks_select(agreement, by_size, heights):
-    traces = upset(agreement, backbone_colours("ABC"), by_size=by_size, is_chosen=lambda right: False).data
-    assert list(traces[0].y) == heights
-    assert [agreement.exactly(json.loads(right)).sum() for right in traces[-1].customdata] == heights
+    traces = upset(agreement, backbone_colours("ABC"), by_size=by_size, is_chosen=lambda right: False)["data"]
+    assert traces[0]["y"] == heights
+    assert [agreement.exactly(json.loads(right)).sum() for right in traces[-1]["customdata"]] == heights
 
 
 @pytest.mark.parametrize(("file_format", "start"), [("pdf", b"%PDF"), ("svg", b"<?xml"), ("png", b"\x89PNG")])

@@ -1,7 +1,9 @@
 """Pages without a browser."""
 
+import json
 from pathlib import Path
 
+import plotly.graph_objects as go
 from streamlit.testing.v1 import AppTest
 
 import clipviz
@@ -16,7 +18,14 @@ def visit(page, **query):
     app.switch_page(str(app_folder() / "pages" / f"{page}.py")).run()
     assert not app.exception, app.exception[0].stack_trace
     assert app.title[0].value == page.replace("_", " ").capitalize()
+    for chart in charts(app):
+        go.Figure(chart)  # raises if plotly.js would ignore a property
     return app
+
+
+def charts(app):
+    mounted = [element.proto for element in app.get("bidi_component")]
+    return [json.loads(json.loads(each.json)["figure"]) for each in mounted if each.component_name == "clipviz_chart"]
 
 
 def sentences(app):

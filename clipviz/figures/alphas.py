@@ -4,14 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.ensemble.alphas import Breakdown
 from clipviz.figures.grids import grid
-from clipviz.figures.style import ACCENT, Colours, Trace, click_targets, figure, literal, named_axis, translucent
+from clipviz.figures.style import (
+    ACCENT,
+    Colours,
+    Figure,
+    Trace,
+    click_targets,
+    figure,
+    literal,
+    named_axis,
+    translucent,
+)
 
 
-def alpha_boxes(alphas: pd.DataFrame, colours: Colours) -> go.Figure:
+def alpha_boxes(alphas: pd.DataFrame, colours: Colours) -> Figure:
     """The paper's Figure 8, with whiskers at the 5th and 95th percentiles. A click gives the backbone."""
     quantiles, names = alphas.quantile([0.05, 0.25, 0.5, 0.75, 0.95]), list(alphas.columns)
     fields = ("lowerfence", "q1", "median", "q3", "upperfence")
@@ -31,7 +40,7 @@ def alpha_boxes(alphas: pd.DataFrame, colours: Colours) -> go.Figure:
     )
 
 
-def alpha_grid(means: pd.DataFrame, row_names: Sequence[str]) -> go.Figure:
+def alpha_grid(means: pd.DataFrame, row_names: Sequence[str]) -> Figure:
     """A click gives [row, column]."""
     values = means.to_numpy()
     text = [[f"{value:.2f}" for value in row] for row in values]
@@ -40,7 +49,7 @@ def alpha_grid(means: pd.DataFrame, row_names: Sequence[str]) -> go.Figure:
 
 def alpha_map(
     points: np.ndarray, dominant: np.ndarray, hover: np.ndarray, colours: Colours, outline: np.ndarray | None
-) -> go.Figure:
+) -> Figure:
     dots = [
         {"type": "scatter", "mode": "markers", "name": literal(name), "hoverinfo": "text"}
         | {"x": points[dominant == name, 0], "y": points[dominant == name, 1]}
@@ -65,7 +74,7 @@ def alpha_map(
 
 def contribution_bars(
     breakdown: Breakdown, names: Sequence[str], class_labels: Sequence[str], colours: Colours
-) -> go.Figure:
+) -> Figure:
     places, totals = list(range(len(breakdown.classes))), breakdown.contributions.sum(axis=0)
     bars: list[Trace] = [
         {"type": "bar", "orientation": "h", "x": part, "y": places, "width": 0.6, "marker": {"color": colours[name]}}

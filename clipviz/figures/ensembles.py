@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.ensemble.deployment import ALONE
 from clipviz.ensemble.evaluation import ALL_SHOTS, BEST_PROBE
@@ -16,6 +15,7 @@ from clipviz.figures.style import (
     NEUTRAL,
     OTHER_COLOURS,
     Colours,
+    Figure,
     Trace,
     click_data,
     click_targets,
@@ -44,14 +44,14 @@ def method_colour(label: str) -> str:
     return _LEADING.get(label) or (OTHER_COLOURS[4] if label == LABELS[BEST_PROBE] else NEUTRAL)
 
 
-def training_curve(curve: Sequence[float], axes: tuple[str, str], height: int) -> go.Figure:
+def training_curve(curve: Sequence[float], axes: tuple[str, str], height: int) -> Figure:
     line: Trace = {"type": "scatter", "mode": "lines+markers", "x": list(range(1, len(curve) + 1)), "y": list(curve)}
     line |= {"line": {"color": ACCENT, "width": 2.5}, "marker": {"size": 5}, "hovertemplate": "%{y:.4f}<extra></extra>"}
     x_axis = {"title": axes[0], "dtick": 1 if len(curve) < 10 else None}
     return figure([line], height=height, xaxis=x_axis, yaxis={"title": axes[1]})
 
 
-def gains(results: pd.DataFrame) -> go.Figure:
+def gains(results: pd.DataFrame) -> Figure:
     """Rows of `evaluate`. A click gives the method."""
     places, names = list(range(len(results))), [LABELS[name] for name in results["method"]]
     gain, low, high = results["gain"], results["gain_low"], results["gain_high"]
@@ -82,7 +82,7 @@ def gains(results: pd.DataFrame) -> go.Figure:
 
 def accuracy_against_labels(
     rows: pd.DataFrame, shots: Sequence[int], best: tuple[str, float], colours: Colours
-) -> go.Figure:
+) -> Figure:
     """Rows of `label_curves`: means over seeds, and their range. A click gives [method, shots]."""
     ticks = [*shots, ALL_SHOTS]
     everywhere = list(range(len(ticks)))
@@ -128,7 +128,7 @@ def accuracy_against_labels(
 
 def subset_grid(
     rows: pd.DataFrame, subsets: Sequence[Sequence[str]], methods: Sequence[str], starred: int | None
-) -> go.Figure:
+) -> Figure:
     """Rows of `all_subsets`, shaded by gain; cells still to come are blank. A click gives [row, column]."""
     columns = ["Best single", *(LABELS[name] for name in methods), "Oracle"]
     shade, text = np.full((len(subsets), len(columns)), np.nan), [[""] * len(columns) for _ in subsets]
@@ -150,7 +150,7 @@ def subset_grid(
     )
 
 
-def accuracy_against_cost(options: pd.DataFrame, colours: Colours, budget: float | None) -> go.Figure:
+def accuracy_against_cost(options: pd.DataFrame, colours: Colours, budget: float | None) -> Figure:
     """`deployment.option_table`."""
     front, chosen = options[options["pareto"]], options[options["recommended"]]
 

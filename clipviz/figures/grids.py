@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
-from clipviz.figures.style import ACCENT, CLEAR, NEUTRAL, click_data, figure, literal, named_axis, translucent
+from clipviz.figures.style import ACCENT, CLEAR, NEUTRAL, Figure, click_data, figure, literal, named_axis, translucent
 
 MAX_CONFUSED_CLASSES = 24
 
@@ -24,7 +23,7 @@ def grid(
     shade_range: tuple[float, float] | None = None,
     x_axis: dict[str, Any] | None = None,
     y_axis: dict[str, Any] | None = None,
-) -> go.Figure:
+) -> Figure:
     """Cells that have text can be clicked, and give [row, column]."""
     cells = [(r, c) for r, c in product(range(len(rows)), range(len(columns))) if text[r][c]]
     heatmap = {"type": "heatmap", "z": shade, "xgap": 2, "ygap": 2, "showscale": False, "hoverinfo": "skip"}
@@ -59,7 +58,7 @@ def percent_grid(
     digits: int = 2,
     bracketed: pd.DataFrame | None = None,
     name_width: int = 30,
-) -> go.Figure:
+) -> Figure:
     """`bracketed` holds a second figure for some of the cells."""
 
     def cell(value: float, best: float) -> str:
@@ -82,7 +81,7 @@ def confused_classes(confusions: pd.DataFrame, classes: np.ndarray) -> list[int]
     return list(dict.fromkeys(involved + classes.tolist()))[:MAX_CONFUSED_CLASSES]
 
 
-def confusion_grid(confusions: pd.DataFrame, shown: Sequence[int], class_labels: Sequence[str]) -> go.Figure:
+def confusion_grid(confusions: pd.DataFrame, shown: Sequence[int], class_labels: Sequence[str]) -> Figure:
     among = confusions[confusions["true"].isin(shown) & confusions["predicted"].isin(shown)]
     counts = among.pivot(index="true", columns="predicted", values="count")
     cells = counts.reindex(index=shown, columns=shown).fillna(0).to_numpy(int)

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.analysis import published
 from clipviz.analysis.geometry import class_shares
@@ -12,20 +11,30 @@ from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.report import ORACLE
 from clipviz.analysis.study import Study
 from clipviz.figures.grids import percent_grid
-from clipviz.figures.style import ACCENT, NEUTRAL, click_data, click_targets, figure, literal, named_axis, translucent
+from clipviz.figures.style import (
+    ACCENT,
+    NEUTRAL,
+    Figure,
+    click_data,
+    click_targets,
+    figure,
+    literal,
+    named_axis,
+    translucent,
+)
 
 _COLOURS = (translucent(NEUTRAL, 0.75), ACCENT)
 _CLASSES_SHOWN = 10
 
 
-def accuracy_grid(study: Study, table: pd.DataFrame) -> go.Figure:
+def accuracy_grid(study: Study, table: pd.DataFrame) -> Figure:
     """`normalization_table`, with any published figures in brackets. A click gives [row, column]."""
     paper = pd.DataFrame({normalization: published.zero_shot(study, normalization) for normalization in table})
     measured, paper = (each.rename({ORACLE: "Oracle"}) for each in (table, paper))
     return percent_grid(measured, bold_row_best=True, bracketed=paper)
 
 
-def guess_shares(choices: Mapping[str, Predictions], class_labels: Sequence[str]) -> go.Figure:
+def guess_shares(choices: Mapping[str, Predictions], class_labels: Sequence[str]) -> Figure:
     """The classes that most exceed their true share under either normalization. A click gives the class id."""
     guessed = {name: 100 * class_shares(predictions)[0] for name, predictions in choices.items()}
     labelled = 100 * class_shares(next(iter(choices.values())))[1]
@@ -58,7 +67,7 @@ def guess_shares(choices: Mapping[str, Predictions], class_labels: Sequence[str]
 
 def length_against_share(
     text_lengths: np.ndarray, choices: Mapping[str, Predictions], class_labels: Sequence[str]
-) -> go.Figure:
+) -> Figure:
     """A click gives the class id."""
     dots = [
         {

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.report import ORACLE
@@ -12,6 +11,7 @@ from clipviz.figures.style import (
     FAINT,
     NEUTRAL,
     Colours,
+    Figure,
     Trace,
     click_data,
     click_targets,
@@ -22,7 +22,7 @@ from clipviz.figures.style import (
 )
 
 
-def accuracy_bars(table: pd.DataFrame, column: str, colours: Colours) -> go.Figure:
+def accuracy_bars(table: pd.DataFrame, column: str, colours: Colours) -> Figure:
     """A click gives the backbone's name."""
     names, values = table["backbone"].tolist(), table[column]
     low, high, places = table[f"{column}_low"], table[f"{column}_high"], list(range(len(table)))
@@ -57,7 +57,7 @@ def accuracy_bars(table: pd.DataFrame, column: str, colours: Colours) -> go.Figu
     )
 
 
-def oracle_growth(agreement: Agreement, colours: Colours) -> go.Figure:
+def oracle_growth(agreement: Agreement, colours: Colours) -> Figure:
     """A click gives the subset, as a list of names."""
     oracles = {subset: 100 * share for subset, share in agreement.subset_oracles().items()}
     sizes, best = list(range(1, len(agreement.names) + 1)), agreement.best
@@ -93,7 +93,7 @@ def oracle_growth(agreement: Agreement, colours: Colours) -> go.Figure:
     )
 
 
-def class_gaps(table: pd.DataFrame, class_labels: Sequence[str], best: str, colours: Colours) -> go.Figure:
+def class_gaps(table: pd.DataFrame, class_labels: Sequence[str], best: str, colours: Colours) -> Figure:
     """A click gives the class id."""
     places, names = list(range(len(table))), [class_labels[index] for index in table.index]
     gap = {"type": "bar", "orientation": "h", "y": places, "x": table["gap"], "base": table[best], "width": 0.4}
@@ -113,7 +113,7 @@ def class_gaps(table: pd.DataFrame, class_labels: Sequence[str], best: str, colo
     )
 
 
-def datasets_side_by_side(accuracies: Mapping[str, Mapping[str, float]], colours: Colours) -> go.Figure:
+def datasets_side_by_side(accuracies: Mapping[str, Mapping[str, float]], colours: Colours) -> Figure:
     """Dataset -> backbone or oracle -> percent. A click gives the dataset's name."""
     table = pd.DataFrame(accuracies).T
     table = table[[*table.columns.drop(ORACLE), ORACLE]]

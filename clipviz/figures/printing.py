@@ -42,8 +42,9 @@ def saved(canvas: Figure, file_format: str) -> bytes:
     return output.getvalue()
 
 
-def print_file(figure: go.Figure, file_format: str, inches: float = 5.5) -> bytes:
+def print_file(chart: dict[str, Any], file_format: str, inches: float = 5.5) -> bytes:
     """For figures of bars, lines, points and boxes."""
+    figure = go.Figure(chart)
     with drawing() as canvas:
         canvas.set_size_inches(inches, 0.8 * figure.layout.height / _PIXELS_AN_INCH)
         panels: dict[tuple[str, str], Any] = {}

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 from clipviz.analysis.calibration import Reliability
 from clipviz.analysis.statistics import wilson
@@ -12,6 +11,7 @@ from clipviz.figures.style import (
     ACCENT,
     NEUTRAL,
     Colours,
+    Figure,
     Trace,
     click_data,
     click_targets,
@@ -32,7 +32,7 @@ def reliability_diagrams(
     chosen: tuple[str, int] | None = None,
     measure: str = "ECE",
     height: int | None = None,
-) -> go.Figure:
+) -> Figure:
     """A click gives [name, bin]."""
     panels = 1 if overlaid else len(curves)
     rows = -(-panels // _PANELS_PER_ROW)

@@ -7,8 +7,6 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import plotly.graph_objects as go
-
 # Okabe and Ito's colour-blind-safe set for the paper's backbones, then Paul Tol's muted set.
 _PAPER_COLOURS = {
     "RN50": "#E69F00",
@@ -25,6 +23,7 @@ CLEAR = "rgba(0,0,0,0)"
 
 Colours = dict[str, str]
 Trace = dict[str, Any]
+Figure = dict[str, Any]  # as plotly.js reads it. Validating it would take longer than the rest of a page
 
 
 def backbone_colours(names: Iterable[str]) -> Colours:
@@ -88,10 +87,11 @@ def click_targets(
     }
 
 
-def figure(traces: Sequence[Trace], *, height: int, **layout: Any) -> go.Figure:
+def figure(traces: Sequence[Trace], *, height: int, **layout: Any) -> Figure:
     """Axes do not zoom unless they say so: a click is meant to choose images."""
     for name in {"xaxis", "yaxis", *(key for key in layout if key.startswith(("xaxis", "yaxis")))}:
         layout[name] = {"fixedrange": True, "automargin": True, **layout.get(name, {})}
+        layout[name]["title"] = {"text": layout[name].get("title")}
     undimmed = {"unselected": {"marker": {"opacity": 1}}}
     defaults = {
         "height": height,
@@ -101,8 +101,6 @@ def figure(traces: Sequence[Trace], *, height: int, **layout: Any) -> go.Figure:
         "hovermode": "closest",
         "showlegend": False,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemdoubleclick": False},
-        "modebar": {"bgcolor": CLEAR},
-        "template": {"layout": {"autosize": True}},  # Streamlit themes any template, and its own is slow to copy
     }
     data = [undimmed | trace if trace["type"] in ("bar", "scatter") else trace for trace in traces]
-    return go.Figure(data, defaults | layout)
+    return {"data": data, "layout": defaults | layout}

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
-from clipviz.figures.style import ACCENT, NEUTRAL, OTHER_COLOURS, Colours, Trace, figure, literal, translucent
+from clipviz.figures.style import ACCENT, NEUTRAL, OTHER_COLOURS, Colours, Figure, Trace, figure, literal, translucent
 from clipviz.tuning.diagnostics import ZERO_SHOT
 
 _RUN_COLOURS = ("#D55E00", ACCENT, *OTHER_COLOURS)
@@ -25,7 +24,7 @@ def run_colours(labels: Sequence[str]) -> Colours:
     return {ZERO_SHOT: NEUTRAL} | {label: _RUN_COLOURS[i % len(_RUN_COLOURS)] for i, label in enumerate(labels)}
 
 
-def loss_curves(curves: Sequence[Mapping[str, float]], steps: int, height: int = 220) -> go.Figure:
+def loss_curves(curves: Sequence[Mapping[str, float]], steps: int, height: int = 220) -> Figure:
     table = pd.DataFrame(curves)
     lines = [
         {
@@ -45,7 +44,7 @@ def loss_curves(curves: Sequence[Mapping[str, float]], steps: int, height: int =
 
 def distributions(
     values: Mapping[str, np.ndarray], colours: Colours, title: str, span: tuple[float, float] | None = None
-) -> go.Figure:
+) -> Figure:
     """Each name's share of values in 20 common bins."""
     edges = np.histogram_bin_edges(np.concatenate(list(values.values())), 20, span)
     steps = [
@@ -62,7 +61,7 @@ def distributions(
     return figure(steps, height=320, showlegend=True, xaxis={"title": title}, yaxis={"title": "Share (%)"})
 
 
-def divergence_against_confidence(rows: pd.DataFrame, colours: Colours) -> go.Figure:
+def divergence_against_confidence(rows: pd.DataFrame, colours: Colours) -> Figure:
     """Rows of `score_rows` for one group of classes. A bar drops from each run's confidence to its accuracy."""
     dots = []
     for name, run in rows.groupby("run", sort=False):
@@ -83,7 +82,7 @@ def divergence_against_confidence(rows: pd.DataFrame, colours: Colours) -> go.Fi
     return figure(dots, height=340, showlegend=True, **axes)
 
 
-def sweep(table: pd.DataFrame, ticks: Sequence[str], title: str, measure: str) -> go.Figure:
+def sweep(table: pd.DataFrame, ticks: Sequence[str], title: str, measure: str) -> Figure:
     """`side_by_side`, with a row for each tick."""
     lines: list[Trace] = [
         {

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-import plotly.graph_objects as go
-
 from clipviz.analysis.agreement import Agreement, Intersection
 from clipviz.figures.style import (
     ACCENT,
     FAINT,
     NEUTRAL,
     Colours,
+    Figure,
     Trace,
     click_targets,
     figure,
@@ -32,7 +31,7 @@ def shown_intersections(agreement: Agreement, *, by_size: bool) -> list[Intersec
 
 def upset(
     agreement: Agreement, colours: Colours, *, by_size: bool, is_chosen: Callable[[Sequence[str]], bool]
-) -> go.Figure:
+) -> Figure:
     """A click on a column gives the members that are right in it, as a list of names."""
     columns, names = shown_intersections(agreement, by_size=by_size), agreement.names
     places, counts = list(range(len(columns))), [column.count for column in columns]

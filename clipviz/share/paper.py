@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.calibration import reliability
@@ -23,7 +22,7 @@ from clipviz.errors import ClipvizError
 from clipviz.figures import alphas, ensembles, overview
 from clipviz.figures.printing import print_file
 from clipviz.figures.reliability import reliability_diagrams
-from clipviz.figures.style import backbone_colours
+from clipviz.figures.style import Figure, backbone_colours
 from clipviz.figures.tuning import run_colours
 from clipviz.figures.upset_print import upset_file
 from clipviz.progress import Progress
@@ -165,7 +164,7 @@ class _Results(Results):
     def figures(self, file_format: str) -> Iterator[tuple[str, bytes]]:
         agreement, colours = self.agreement, backbone_colours(self.study.backbones)
         curves = {name: reliability(member.confidence, member.correct) for name, member in agreement.members.items()}
-        charts: dict[str, go.Figure] = {
+        charts: dict[str, Figure] = {
             "accuracy": overview.accuracy_bars(accuracy_table(agreement), "accuracy", colours),
             "gains": ensembles.gains(self.combined),
         }

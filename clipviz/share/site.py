@@ -8,6 +8,7 @@ from pathlib import Path
 from plotly.io.json import to_json_plotly
 
 from clipviz.errors import ClipvizError
+from clipviz.paths import plotly_script
 from clipviz.share.exporting import Export
 from clipviz.share.pictures import write_pictures
 from clipviz.share.site_pages import site_content
@@ -18,11 +19,12 @@ _BYTES_AN_ABSENT_PICTURE = 7
 def write_site(export: Export, folder: Path) -> None:
     shutil.copytree(str(files("clipviz.share") / "static"), folder, dirs_exist_ok=True)
     dashboard = files("clipviz") / "ui"
-    cards = (dashboard / "cards.js").read_text(encoding="utf-8")
+    cards, chart = ((dashboard / name).read_text(encoding="utf-8") for name in ("cards.js", "chart.js"))
     contents = [site_content(study, export.options.normalization, export.progress) for study in export.studies]
     texts = {
-        "plotly.js": (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        "plotly.js": plotly_script().read_text(encoding="utf-8"),
         "cards.js": cards.replace("export default function", "function drawCards"),  # file:// cannot load a module
+        "chart.js": chart.replace("export default function", "function mountChart"),
         "data.js": f"const DATASETS = {to_json_plotly(contents)};\n",
     } | {
         name: (dashboard / name).read_text(encoding="utf-8")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from clipviz.analysis.agreement import MAX_COMPARED
 from clipviz.analysis.calibration import reliability
@@ -23,7 +22,7 @@ from clipviz.ensemble.trainer import CannotFit
 from clipviz.errors import ClipvizError
 from clipviz.figures import alphas, ensembles, findings, normalization, overview, prose, tables
 from clipviz.figures.reliability import reliability_diagrams
-from clipviz.figures.style import ACCENT, backbone_colours
+from clipviz.figures.style import ACCENT, Figure, backbone_colours
 from clipviz.figures.tuning import run_colours
 from clipviz.figures.upset import shown_intersections, upset
 from clipviz.progress import Progress
@@ -219,11 +218,11 @@ class _Site(Results):
 
 
 def _chart(
-    figure: go.Figure, caption: str, leads_to: Callable[[Any], Selection] | None = None, *, half: bool = False
+    figure: Figure, caption: str, leads_to: Callable[[Any], Selection] | None = None, *, half: bool = False
 ) -> Block:
-    values = {value for trace in figure.data for value in trace.customdata or ()}
+    values = {value for trace in figure["data"] for value in trace.get("customdata", ())}
     links = {value: {"page": "Images"} | leads_to(json.loads(value)) for value in sorted(values)} if leads_to else {}
-    return {"figure": figure.to_plotly_json(), "caption": caption, "links": links, "half": half}
+    return {"figure": figure, "caption": caption, "links": links, "half": half}
 
 
 def _table(table: pd.DataFrame) -> Block:

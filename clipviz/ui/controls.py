@@ -1,26 +1,18 @@
-"""Widgets whose values live in the URL, and charts that answer clicks."""
+"""Widgets whose values live in the URL."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.errors import StreamlitAPIException
 
 from clipviz.data.tables import to_csv
 from clipviz.ui import words
-
-_CHART_CONFIG = {
-    "displaylogo": False,
-    "modeBarButtonsToRemove": ["select2d", "lasso2d", "zoom2d", "pan2d", "autoScale2d"],
-}
 
 
 def switch(label: str, options: Sequence[str], key: str, *, default: str | None = None, **style: Any) -> str:
@@ -67,35 +59,6 @@ def carried(key: str) -> str:
     if key in kept and st.session_state["previous_page"] != st.session_state["current_page"]:
         set_controls(**{key: kept[key]})
     return key
-
-
-def chart(figure: go.Figure, key: str, on_click: Callable[[Any], None] | None = None) -> None:
-    """`on_click` gets the value that the figure attached to the clicked point."""
-
-    def clicked() -> None:
-        points = [point for point in _event(key).selection.points if "customdata" in point]
-        if points and on_click:
-            on_click(json.loads(points[0]["customdata"]))
-
-    _plot(figure, key, on_select=clicked if on_click else "ignore", selection_mode="points")
-
-
-def lasso_chart(figure: go.Figure, key: str) -> None:
-    """A loop drawn on it goes into the URL, where `linked_outline` reads it."""
-
-    def looped() -> None:
-        for loop in _event(key).selection.lasso[-1:]:
-            corners = np.column_stack([loop["x"], loop["y"]])
-            st.query_params["loop"] = "_".join(f"{value:.2f}" for value in corners[:: 1 + len(corners) // 40].ravel())
-
-    _plot(figure, key, on_select=looped, selection_mode="lasso")
-
-
-def linked_outline() -> np.ndarray | None:
-    try:
-        return np.array(st.query_params["loop"].split("_"), float).reshape(-1, 2)
-    except (KeyError, ValueError):
-        return None
 
 
 def tabs(views: Mapping[str, Callable[[], None]], key: str) -> None:
@@ -146,19 +109,3 @@ def _read_link(key: str, options: Sequence[Any], label_of: Callable[[Any], str],
         )
     if found := [known[value.lower()] for value in linked if value.lower() in known]:
         st.session_state[key] = found if several else found[-1]
-
-
-def _plot(figure: go.Figure, key: str, **events: Any) -> None:
-    config = _CHART_CONFIG | {"toImageButtonOptions": {"format": "svg", "filename": key}}
-    st.container(key=key).plotly_chart(figure, key=_widget_key(key), config=config, **events)
-
-
-def _widget_key(key: str) -> str:
-    return f"{key}.{st.session_state.get(f'{key}.events', 0)}"
-
-
-def _event(key: str) -> Any:
-    """The chart then starts afresh: plotly would read a second click on the same mark as clearing it."""
-    event = st.session_state[_widget_key(key)]
-    st.session_state[f"{key}.events"] = st.session_state.get(f"{key}.events", 0) + 1
-    return event

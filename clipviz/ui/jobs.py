@@ -5,7 +5,7 @@ import streamlit as st
 from clipviz.figures import prose
 from clipviz.figures.tuning import loss_curves
 from clipviz.jobs.job import Job
-from clipviz.ui import controls, words
+from clipviz.ui import charts, words
 
 
 @st.fragment(run_every=0.7)
@@ -25,4 +25,4 @@ def progress(job: Job, key: str, heading: str = "") -> None:
             cancelling = job.cancel_file.exists()
             st.button("Cancel", f"{key}.cancel", icon=":material/stop:", on_click=job.cancel, disabled=cancelling)
         if status.curves:
-            controls.chart(loss_curves(status.curves, status.total if status.stage == "Training" else 0), "live")
+            charts.chart(loss_curves(status.curves, status.total if status.stage == "Training" else 0), "live")

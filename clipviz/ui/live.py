@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 import streamlit as st
 
 from clipviz.ensemble.evaluation import Row
-from clipviz.ui import controls, view
+from clipviz.figures.style import Figure
+from clipviz.ui import charts, view
 
 _REDRAW_SECONDS = 0.8
 
@@ -38,7 +38,7 @@ def live_chart(
     key: str,
     inputs: object,
     rows: Iterator[Row],
-    draw: Callable[[pd.DataFrame, bool], go.Figure],
+    draw: Callable[[pd.DataFrame, bool], Figure],
     on_click: Callable[[Any], None],
 ) -> pd.DataFrame:
     """`rows` is a generator that `inputs` determine, each with a `done` share. `draw` is told if all are in."""
@@ -54,7 +54,7 @@ def live_chart(
         if time.monotonic() - drawn_at > _REDRAW_SECONDS:
             bar.progress(stream.rows[-1]["done"], "Fitting…")
             with slot:
-                controls.chart(draw(pd.DataFrame(stream.rows), False), f"{key}-{len(stream.rows)}")
+                charts.chart(draw(pd.DataFrame(stream.rows), False), f"{key}-{len(stream.rows)}")
             drawn_at = time.monotonic()
     bar.empty()
     table = pd.DataFrame(stream.rows)
@@ -62,5 +62,5 @@ def live_chart(
         if table.empty:
             st.info("None of these can be fitted on this dataset’s training images.")
         else:
-            controls.chart(draw(table, True), key, on_click)
+            charts.chart(draw(table, True), key, on_click)
     return table

@@ -4,15 +4,19 @@ import ctypes
 import ipaddress
 import os
 import platform
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import streamlit as st
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import PlainTextResponse
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clipviz import access
+from clipviz.paths import plotly_script
+from clipviz.ui import charts
 from clipviz.ui.password import PasswordMiddleware
 
 SHELL = str(Path(__file__).with_name("shell.py"))
@@ -33,6 +37,13 @@ def middleware() -> list[Middleware]:
     # Streamlit checks the Host header on its WebSocket alone. This extends the check to every other route.
     stack = [Middleware(TrustedHostMiddleware, allowed_hosts=hosts), Middleware(PublicMiddleware)]
     return [*stack, Middleware(PasswordMiddleware, password=password)] if (password := _password()) else stack
+
+
+def routes() -> list[Route]:
+    def script(_: Request) -> FileResponse:
+        return FileResponse(plotly_script(), headers={"Cache-Control": "private, max-age=31536000, immutable"})
+
+    return [Route(str(PurePosixPath("/", st.get_option("server.baseUrlPath"), charts.SCRIPT)), script)]
 
 
 def hide_traceback(error: Exception) -> bool:

@@ -20,7 +20,7 @@ from clipviz.tuning.diagnostics import score_rows, summary
 from clipviz.tuning.recipe import GROUPS
 from clipviz.tuning.runs import Run
 from clipviz.tuning.tuners import SCHEDULES
-from clipviz.ui import controls, view, visitor, words
+from clipviz.ui import charts, controls, view, visitor, words
 from clipviz.ui.gallery import gallery
 
 _MEASURES = {"ACE": "ace", "MCE": "mce", "Weighted MCE": "weighted_mce", "PIECE": "piece"}
@@ -52,7 +52,7 @@ def reliability_curves(comparison: Comparison) -> None:
         )
         with column:
             words.section(f"{group.capitalize()} classes")
-            controls.chart(diagram, f"{group}-reliability")
+            charts.chart(diagram, f"{group}-reliability")
     st.caption("A curve below the diagonal is overconfident. Each run is drawn for one seed, a shared one if any.")
 
 
@@ -61,7 +61,7 @@ def images(comparison: Comparison) -> None:
         agreement = Agreement(comparison.members(_group()))
         right = controls.pick_some("Right, with the others wrong", agreement.names, "right", placeholder="None")
     plot = upset(agreement, _colours(comparison), by_size=False, is_chosen=lambda members: set(members) == set(right))
-    controls.chart(plot, "upset", lambda members: controls.set_controls(right=members))
+    charts.chart(plot, "upset", lambda members: controls.set_controls(right=members))
     who = f"only {prose.join([prose.bold(name) for name in right])}" if right else "none"
     gallery(agreement.exactly(right), list(agreement.members.values()), f"with {who} right", _colours(comparison))
 
@@ -85,11 +85,9 @@ def why(comparison: Comparison) -> None:
     members, (left, right) = comparison.members(group), st.columns(2, gap="large")
     with left:
         confidences = {member.name: 100 * member.confidence for member in members}
-        controls.chart(
-            figures.distributions(confidences, _colours(comparison), "Confidence (%)", (0, 100)), "confidence"
-        )
+        charts.chart(figures.distributions(confidences, _colours(comparison), "Confidence (%)", (0, 100)), "confidence")
         rows = scores(comparison.runs)
-        controls.chart(
+        charts.chart(
             figures.divergence_against_confidence(rows[rows["classes"] == group], _colours(comparison)), "divergence"
         )
         st.caption(
@@ -98,16 +96,14 @@ def why(comparison: Comparison) -> None:
         )
     with right:
         largest = {member.name: _largest_logits(member) for member in members}
-        controls.chart(figures.distributions(largest, _colours(comparison), "Largest logit"), "logits")
+        charts.chart(figures.distributions(largest, _colours(comparison), "Largest logit"), "logits")
         conflicts = {
             label: np.array(found)
             for label, seeds in comparison.by_label.items()
             if (found := [step["conflict"] for run in seeds for step in run.curves if "conflict" in step])
         }
         if conflicts:
-            controls.chart(
-                figures.distributions(conflicts, _colours(comparison), "Gradient cosine", (-1, 1)), "conflict"
-            )
+            charts.chart(figures.distributions(conflicts, _colours(comparison), "Gradient cosine", (-1, 1)), "conflict")
             st.caption("Between the task’s gradient and the regulariser’s, every few steps. Below 0 they pull apart.")
 
 
@@ -123,7 +119,7 @@ def details(comparison: Comparison) -> None:
         f"{run.recipe.tuner.summary} {prose.count(len(run.curves), 'step')} "
         f"of the {SCHEDULES[run.recipe.schedule]}, in {run.seconds:.0f} s."
     )
-    controls.chart(figures.loss_curves(run.curves, 0, height=280), "losses")
+    charts.chart(figures.loss_curves(run.curves, 0, height=280), "losses")
     if run.outliers:
         words.section(f"{prose.count(len(run.outliers), 'outlier word')} in use")
         words.aside(

@@ -109,15 +109,9 @@ function drawImage() {
 function drawChart({ figure, caption, links, half, bars }) {
   const frame = add(main, "figure", half ? "half" : ""), chart = add(frame, "div", "");
   add(frame, "figcaption", "aside", caption);
-  const axis = { gridcolor: "#8790a533", zerolinecolor: "#8790a566" }, clear = "rgba(0,0,0,0)";
-  const font = { color: getComputedStyle(main).color, family: "system-ui, sans-serif", size: 12 };
-  const template = { layout: { font, paper_bgcolor: clear, plot_bgcolor: clear, xaxis: { ...axis, showgrid: false }, yaxis: axis } };
-  const config = { responsive: true, displayModeBar: false };
-  Plotly.newPlot(chart, structuredClone(figure.data), { ...structuredClone(figure.layout), template }, config);
-  chart.on("plotly_click", ({ points }) => {
-    const view = links[points.find((point) => point.customdata)?.customdata];
-    if (view) location.hash = link(view);
-  });
+  const { data, layout } = structuredClone(figure);
+  Plotly.newPlot(chart, data, themed(chart, layout), { responsive: true, displayModeBar: false });
+  onMarkClick(chart, (value) => links[value] && (location.hash = link(links[value])));
   if (!bars) return;
   redraw.push(() => {
     const view = state(), any = Object.keys(bars[0]).some((key) => view[key]);
