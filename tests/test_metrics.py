@@ -14,6 +14,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 from clipviz import ClipvizError
 from clipviz.analysis import calibration, normalization, statistics
+from clipviz.analysis.normalization import widened
 from clipviz.analysis.predictions import check_comparable
 from clipviz.analysis.temperature import fit_temperature
 
@@ -145,3 +146,9 @@ def test_a_temperature_that_the_rows_do_not_settle_says_so():
     always_right, always_wrong = (fit_temperature(np.eye(2, dtype="f4"), np.array(y)) for y in ([0, 1], [1, 0]))
     assert (always_right.value, always_right.unsettled) == (1, True)
     assert (always_wrong.value, always_wrong.unsettled) == (approx(100, rel=1e-3), True)
+
+
+def test_every_finite_float16_is_widened_exactly():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = every[np.isfinite(every)].reshape(-1, 64).T
+    assert widened(finite).tobytes() == finite.astype(np.float32).tobytes()

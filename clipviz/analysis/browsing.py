@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from clipviz.analysis.agreement import Agreement
-from clipviz.analysis.normalization import chunks, unit
+from clipviz.analysis.normalization import chunks, lengths, unit, widened
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.study import Study
 
@@ -71,8 +71,9 @@ def confusions(predictions: Predictions) -> pd.DataFrame:
 def neighbours(study: Study, backbone: str, row: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The other rows of any split nearest to `row`, and their cosines."""
     images = study.image_features(backbone)
-    query, everything = unit(images[row]), np.arange(len(images))
-    cosines = np.concatenate([unit(images[part]) @ query for part in chunks(everything, images.shape[1])])
+    query = unit(images[row])
+    parts = map(widened, chunks(images, 8 * images.shape[1]))  # small enough to stay in the processor's cache
+    cosines = np.concatenate([part @ query / np.maximum(lengths(part), 1e-12) for part in parts])
     nearest = np.argsort(-cosines, kind="stable")[: count + 1]
     nearest = nearest[nearest != row][:count]
     return nearest, cosines[nearest]

@@ -134,9 +134,11 @@ def _summarize(scores: Scores, true_columns: np.ndarray) -> Summary:
     true_score = np.take_along_axis(others, column, 1)
     rank[beyond] = np.where(np.arange(others.shape[1]) < column, others >= true_score, others > true_score).sum(axis=1)
 
-    shifted = scores.logits - scores.logits.max(axis=1, keepdims=True)
+    by_logit = scores.votes is None
+    largest = np.take_along_axis(ranking, top[:, :1], 1) if by_logit else scores.logits.max(axis=1, keepdims=True)
+    shifted = scores.logits - largest
     true_logit = np.take_along_axis(shifted, true_column, 1)[:, 0]
-    weights = np.exp(np.maximum(shifted, _FLOOR, out=shifted))
+    weights = np.exp(np.maximum(shifted, _FLOOR, out=shifted), out=shifted)
     total = weights.sum(axis=1)
     return {
         "top": top.astype(np.int32),

@@ -10,6 +10,7 @@ from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.normalization import NORMALIZATIONS, is_unit_length
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.study import Study
+from clipviz.analysis.warming import score_in_parallel
 
 ORACLE = "oracle"
 _FRACTIONS = ("ECE", "ACE", "MCE", "Smooth ECE")
@@ -46,9 +47,10 @@ def confidence_scale(study: Study, backbone: str, normalization: str) -> str:
 
 def report(study: Study, backbones: Sequence[str] = (), normalizations: Sequence[str] = NORMALIZATIONS) -> pd.DataFrame:
     """The paper's Table 1 in long form, with intervals and calibration."""
-    tables = []
+    backbones, tables = list(dict.fromkeys(backbones or study.backbones)), []
+    score_in_parallel(study, backbones, normalizations)
     for normalization in normalizations:
-        members = [study.predictions(name, normalization) for name in dict.fromkeys(backbones or study.backbones)]
+        members = [study.predictions(name, normalization) for name in backbones]
         scores = pd.DataFrame([calibration_scores(member) for member in members])
         scores.columns = scores.columns.str.lower().str.replace(" ", "_")
         scores["confidence_scale"] = [confidence_scale(study, member.name, normalization) for member in members]

@@ -58,8 +58,8 @@ class Study:
         self.split = split
         column = self.samples[split]
         is_test = column.isin([value for value in column.unique() if split_named(value) == "test"])
-        unit = pd.Series(units(self.samples, self.manifest.group_column))
-        is_test_copy = ~is_test & unit.isin(unit[is_test])
+        unit = pd.factorize(pd.Series(units(self.samples, self.manifest.group_column)))[0]
+        is_test_copy = ~is_test & np.isin(unit, unit[is_test])
         self.test_rows = np.flatnonzero(is_test)
         self.train_rows = np.flatnonzero(~is_test & ~is_test_copy)
         self.test_copies = np.flatnonzero(is_test_copy)  # or in a test image's group: kept out of training
@@ -224,6 +224,10 @@ class Study:
         """Where means of the image features come from."""
         return self.train_rows if len(self.train_rows) else self.test_rows
 
+    @cached_property
+    def _prompt_keys(self) -> list[str]:
+        return [key for key, _ in keyed_prompts(self.class_names, self.templates)]
+
     def _find_prompts(self, prompts: str | PromptSet) -> PromptSet | None:
         if prompts == DEFAULT_PROMPTS:
             return None
@@ -257,7 +261,7 @@ class Study:
     def _read_texts(self, backbone: str) -> np.ndarray:
         if self._prompts:
             return _read_only(self._prompts.texts[self.backbone_ids[backbone]])
-        vectors = self._stored[backbone].texts.get([key for key, _ in keyed_prompts(self.class_names, self.templates)])
+        vectors = self._stored[backbone].texts.get(self._prompt_keys)
         return _read_only(vectors.reshape(len(self.classes), len(self.templates), -1))
 
     def _of_backbone(self, backbone: str, inputs: tuple, compute: Callable[[], Arrays]) -> Arrays:

@@ -26,8 +26,7 @@ class Member:
 
 
 def batch_of(members: Sequence[Member], features: Features, rows: np.ndarray) -> Batch:
-    # Converted once here: NumPy widens float16 slowly.
-    raw = [features(member.name, rows).astype(np.float32, copy=False) for member in members]
+    raw = [features(member.name, rows) for member in members]
     return Batch(np.stack([member.head.logits(part) for member, part in zip(members, raw, strict=True)]), raw)
 
 

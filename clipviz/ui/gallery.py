@@ -67,13 +67,16 @@ def _draw(
     study: Study, positions: np.ndarray, members: Sequence[Predictions], colours: Colours, weights: pd.DataFrame | None
 ) -> None:
     rows = members[0].rows[positions]
+    page_weights = (
+        {} if weights is None else dict(zip(positions, weights.iloc[positions].to_dict("records"), strict=True))
+    )
 
     def line(member: Predictions, position: int) -> Line:
         fill = float(member.confidence[position])
         value = f"{fill:.0%}"
-        if weights is not None and member.name in weights:
-            weight = float(weights[member.name].iat[position])
-            value, fill = f"×{weight:.2f}", max(0, weight / float(weights.iloc[position].abs().sum()))
+        if member.name in (alphas := page_weights.get(position, {})):
+            weight = alphas[member.name]
+            value, fill = f"×{weight:.2f}", max(0, weight / sum(map(abs, alphas.values())))
         guess, right = study.class_labels[member.predicted[position]], bool(member.correct[position])
         return Line(source=member.name, text=guess, value=value, fill=fill, right=right, colour=colours[member.name])
 
