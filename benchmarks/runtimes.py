@@ -1,6 +1,6 @@
 """Other ways to run the image tower, beside clipviz's and the machine's matmul peak. Run on an idle machine.
 
-pip install onnx onnxscript onnxruntime openvino
+pip install onnx onnxscript onnxruntime && pip install --no-deps openvino  # without its telemetry
 python benchmarks/runtimes.py IMAGE_FOLDER [--backbone ViT-B-32] [--way W]...
 """
 
@@ -8,6 +8,7 @@ import argparse
 import copy
 import tempfile
 import time
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -32,25 +33,28 @@ def int8(visual, images, layers):
     return torch.ao.quantization.quantize_dynamic(copy.deepcopy(visual), config)
 
 
+@contextmanager
+def onnx_file(visual, images):
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.onnx.export(visual, (images,), file := str(Path(scratch, "model.onnx")), input_names=["x"], verbose=False)
+        yield file
+
+
 def onnx_runtime(visual, images):
     import onnxruntime
 
-    with tempfile.TemporaryDirectory() as scratch:
-        torch.onnx.export(visual, (images,), file := str(Path(scratch, "model.onnx")), input_names=["x"], verbose=False)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    with onnx_file(visual, images) as file:
         session = onnxruntime.InferenceSession(file, options)
     return lambda x: session.run(None, {"x": x.numpy()})[0]
 
 
 def open_vino(visual, images):
     import openvino
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder  # convert_model would send telemetry
 
-    frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
-    model = frontend.convert(frontend.load(TorchScriptPythonDecoder(visual, example_input=images)))
-    model.reshape(list(images.shape))
-    compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
+    with onnx_file(visual, images) as file:
+        compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
     return lambda x: compiled(x.numpy())[0]
 
 

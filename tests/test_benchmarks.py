@@ -4,6 +4,7 @@ import json
 import shutil
 import urllib.error
 import urllib.request
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,14 @@ from visiting import sentences, visit
 import clipviz
 from clipviz import ClipvizError
 from clipviz.analysis import published
+from clipviz.analysis.study import Study
 from clipviz.data.benchmarks import BENCHMARKS
 from clipviz.data.source import Reading
 from clipviz.data.sources import locate, read_source
 from clipviz.encode.importing import import_embeddings
 from clipviz.store.records import ORIGINAL_KEY
+from clipviz.tuning.diagnostics import with_published
+from clipviz.tuning.recipe import TuneRecipe, complete
 
 
 @pytest.fixture(autouse=True)
@@ -233,6 +237,15 @@ def test_published_figures_stand_beside_the_official_split_only(cli):
     shifted = clipviz.open("flowers102")
     shifted.samples = shifted.samples.assign(**{ORIGINAL_KEY: shifted.keys})
     assert published.zero_shot(shifted, "L2") == {}
+
+
+def test_only_a_tuners_own_recipe_gets_its_published_accuracy(reference_study):
+    study = Study(reference_study("flowers102").dataset, split="coop_split")
+    changes = [{}, {"dor": True}, {"kg": 8.0}, {"shots": 4}, {"method": "kgcoop", "outlier_share": 0.5}]
+    recipes = [complete(TuneRecipe(**change), study) for change in changes]
+    table = pd.DataFrame(index=[recipe.label for recipe in recipes])
+    cells = with_published(table, study, [SimpleNamespace(recipe=recipe) for recipe in recipes])["Published accuracy"]
+    assert cells.tolist() == ["97.60 / 59.67", "", "", "", ""]
 
 
 @pytest.mark.parametrize(

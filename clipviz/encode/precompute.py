@@ -146,32 +146,38 @@ class _Run:
     def update(self, asked: Sequence[str], *, retry: bool) -> Outcome:
         """`retry` keeps a backbone that fails on the list for the next run; a mistyped name should not stay there."""
         outcome = Outcome(self.dataset.name, notes=self.manifest.notes)
-        listed = self._listed()
-        wanted = self._parse([*self.manifest.wanted_weights, *asked], outcome)
-        before = set(self.manifest.wanted_weights)
-        self.manifest.wanted_weights = [*dict.fromkeys([*self.manifest.wanted_weights, *(w.spec for w in wanted)])]
+        listed, before = self._listed(), self.manifest.wanted_weights
+        wanted = self._parse([*before, *asked], outcome)
+        self.manifest.wanted_weights = list(dict.fromkeys([*before, *(weights.spec for weights in wanted)]))
+        finished = self._done_without_weights(wanted, listed, outcome)
         # Listed backbones go first, and publishing waits for them, so that none drops out of sight meanwhile.
-        wanted.sort(key=lambda weights: weights.spec not in listed)
-        finished: dict[str, StoredBackbone] = {}
-        specs = {weights.spec for weights in wanted}
-        for spec in [spec for spec in self.manifest.wanted_weights if spec not in specs]:
-            stored = listed.get(spec) or self._unlisted(spec)
-            if stored and self._covers(stored):  # its weights are gone, but nothing needs them
-                finished[stored.id] = stored
-                outcome.failed.pop(spec, None)
-        for position, weights in enumerate(wanted, 1):
+        waiting = sorted(wanted, key=lambda weights: weights.spec not in listed)
+        while waiting:
+            weights = waiting.pop(0)
             try:
-                stored, outcome.encoded[weights.name] = self._complete(weights, outcome, keep=position < len(wanted))
-                finished[stored.id] = stored
+                stored, outcome.encoded[weights.name] = self._complete(weights, outcome, keep=bool(waiting))
+                finished.append(stored.id)
             except BackboneFailed as error:
                 outcome.failed[weights.name] = str(error)
                 if not (retry or weights.spec in before):
                     self.manifest.wanted_weights.remove(weights.spec)
-            if finished and not any(later.spec in listed for later in wanted[position:]) and position < len(wanted):
-                self._publish(list(finished), outcome)
+            if finished and waiting and waiting[0].spec not in listed:
+                self._publish(finished, outcome)
         if finished:
-            self._publish(list(finished), outcome)
+            self._publish(finished, outcome)
         return outcome
+
+    def _done_without_weights(
+        self, found: Sequence[Weights], listed: dict[str, StoredBackbone], outcome: Outcome
+    ) -> list[str]:
+        """The ids of backbones whose weights are gone, but which have nothing left to embed."""
+        specs, done = {weights.spec for weights in found}, []
+        for spec in (spec for spec in self.manifest.wanted_weights if spec not in specs):
+            stored = listed.get(spec) or self._unlisted(spec)
+            if stored and self._covers(stored):
+                done.append(stored.id)
+                outcome.failed.pop(spec, None)
+        return done
 
     def _listed(self) -> dict[str, StoredBackbone]:
         backbones = map(self.dataset.backbone, self.manifest.backbones)
@@ -227,7 +233,7 @@ class _Run:
             raise ClipvizError(_NONE_READ.format(*unreadable.iloc[0]))
         manifest = replace(
             self.manifest,
-            backbones=backbone_ids,
+            backbones=list(dict.fromkeys(backbone_ids)),
             skipped=self.manifest.skipped + unreadable.to_dict("records"),
             failed=outcome.failed,
         )

@@ -54,8 +54,14 @@ class Whitening:
 
         # Sherman and Morrison's formula takes a row out of the covariance and of its classes' sums.
         others = projections - targets * leverage
-        squares_without = squares - targets * (projections + others) + others**2 / (1 - leverage)
-        left_out = others / (1 - leverage) / np.sqrt(np.maximum(squares_without, 1e-6 * squares)) / typical_length
+        projections += others  # in place from here on: at ImageNet's size, each of these arrays takes 128 MB
+        projections *= targets
+        squares_without = np.subtract(squares, projections, out=projections)
+        left_out = others / (1 - leverage)
+        others *= left_out
+        squares_without += others
+        left_out /= np.sqrt(np.maximum(squares_without, 1e-6 * squares, out=squares_without), out=squares_without)
+        left_out /= typical_length
         left_out = fill_unseen(left_out, counts - targets > _EMPTY)
         return Discriminant(sums * seen / np.sqrt(squares) / typical_length, left_out, seen)
 
