@@ -31,7 +31,7 @@ if len(names) == 1:
 headline = st.container()
 with st.container(horizontal=True, vertical_alignment="bottom"):
     recipe = recipe_controls("nnc")
-with words.explaining_misfits(), st.spinner("Fitting…"):
+with words.explaining_misfits(), st.spinner("Fitting…", show_time=True):
     model, predictions = shown.trainer.fit(recipe), shown.trainer.predictions(recipe)
 members = shown.trainer.members(recipe)
 weights = weights_of(shown.identity, recipe)

@@ -23,6 +23,8 @@ def redraw_when_a_backbone_is_done(drawn: dict[str, int]) -> None:
 
 def ended(name: str, job: Job, status: Status) -> None:
     endings = {"done": "is ready.", "cancelled": "was cancelled. Finished work is kept.", "failed": "stopped."}
+    if name in datasets:
+        endings["failed"] = "can be browsed, but its job did not finish."
     with st.container(border=True, horizontal=True, vertical_alignment="center", key=f"ended-{name}"):
         with st.container(width="stretch"):
             words.notice(f"{name} {endings[status.state]} {status.error}", serious=status.state == "failed")

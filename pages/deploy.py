@@ -2,25 +2,32 @@
 
 import streamlit as st
 
-from clipviz.ensemble import METHODS, Recipe, deployment
-from clipviz.ensemble.costs import Costs, measured_costs
-from clipviz.ensemble.evaluation import methods_for
-from clipviz.ensemble.model import score
+from clipviz.analysis.predictions import Predictions
+from clipviz.ensemble import METHODS, deployment
+from clipviz.ensemble.costs import measured_costs
+from clipviz.ensemble.evaluation import Row, methods_for
 from clipviz.errors import ClipvizError
 from clipviz.figures import prose
 from clipviz.figures.ensembles import accuracy_against_cost
-from clipviz.figures.style import ACCENT
+from clipviz.figures.style import ACCENT, Figure
 from clipviz.ui import charts, controls, view, words
 from clipviz.ui.gallery import gallery
+from clipviz.ui.live import live_rows
 from clipviz.ui.recipe import recipe_controls, save_button
 
 shown = view.current()
 trainer = shown.trainer
 
 
-@st.cache_resource(max_entries=32, show_spinner=False)
-def survey(identity: str, recipe: Recipe, methods: list[str], costs: Costs) -> deployment.Survey:
-    return deployment.survey(trainer, recipe, methods, costs)
+@st.cache_resource(max_entries=4, show_spinner=False)
+def predictions_of(identity: str, option: deployment.Option) -> Predictions:
+    return option.predictions(trainer).renamed("Chosen")
+
+
+def so_far(rows: list[Row]) -> Figure:
+    return accuracy_against_cost(
+        deployment.option_table(deployment.Survey.of(rows).options, None), shown.colours, budget
+    )
 
 
 words.title("Deploy")
@@ -62,14 +69,17 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         bind="query-params",
         width=170,
     )
-with words.explaining_misfits(ClipvizError), st.spinner("Fitting every subset…", show_time=True):
+with words.explaining_misfits(ClipvizError):
     costs = measured_costs(shown.study, shown.backbones)
-    options, left_out = survey(shown.identity, recipe, methods, costs)
+    fittings = deployment.fittings(trainer, recipe, methods, costs)
+    options, left_out = deployment.Survey.of(live_rows("options", (recipe, methods, costs), fittings, so_far))
     chosen = deployment.recommend(options, budget=budget, tolerance=tolerance)
     model, table = chosen.model(trainer), deployment.option_table(options, chosen)
+    predictions = predictions_of(shown.identity, chosen)
 
 with headline:
     words.finding(prose.plain(deployment.advice(chosen, options)))
+    words.notice(deployment.evidence(trainer, chosen, options, predictions))
 for reason in left_out:
     words.aside(f"Left out: {prose.plain(reason)}")
 charts.chart(accuracy_against_cost(table, shown.colours, budget), "pareto")
@@ -94,12 +104,14 @@ def options_table(front_only: bool) -> None:
     }
     rows = table[table["pareto"]] if front_only else table
     st.dataframe(
-        rows[list(columns)].round(2).rename(columns=columns), hide_index=True, placeholder="", height="content"
+        rows[list(columns)].dropna(axis=1, how="all").round(2).rename(columns=columns),
+        hide_index=True,
+        placeholder="",
+        height="content",
     )
 
 
 def mistakes() -> None:
-    predictions = score(model, shown.study).renamed("Chosen")
     members = [predictions, *trainer.members(chosen.recipe)]
     gallery(~predictions.correct, members, "that the recommendation gets wrong", shown.colours | {"Chosen": ACCENT})
 

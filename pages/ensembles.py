@@ -30,7 +30,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     )
     recipe, method = recipe_controls(name), METHODS[name]
     actions = st.container(horizontal=True, horizontal_alignment="right", width="stretch")
-with words.explaining_misfits(), st.spinner("Fitting…"):
+with words.explaining_misfits(), st.spinner("Fitting…", show_time=True):
     model, predictions, result = trainer.fit(recipe), trainer.predictions(recipe), evaluate(trainer, recipe)
 with actions:
     save_button(model)

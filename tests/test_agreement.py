@@ -11,6 +11,7 @@ from scipy.spatial import distance
 from clipviz.analysis import browsing
 from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.report import accuracy_table, class_table
+from clipviz.figures import findings
 from clipviz.figures.style import backbone_colours
 from clipviz.figures.upset import upset
 from clipviz.figures.upset_print import upset_file
@@ -22,6 +23,16 @@ GUESSES = {"A": [0, 0, 1, 1, 0, 1], "B": [0, 1, 1, 2, 2, 1], "C": [0, 1, 0, 2, 1
 @pytest.fixture
 def agreement(predictions_of):
     return Agreement([predictions_of(2 * np.eye(3)[guesses], LABELS, name) for name, guesses in GUESSES.items()])
+
+
+def test_the_overview_names_those_whom_the_best_may_lead_by_chance(predictions_of):
+    def member(name, mistakes):
+        return predictions_of(np.eye(2)[[1] * mistakes + [0] * (20 - mistakes)], [0] * 20, name)
+
+    # McNemar's p is 2 / 2**mistakes: 0.0625 for five, and 0.031 for six.
+    best, close, far = member("A", 0), member("B", 5), member("C", 6)
+    assert findings.overview(Agreement([close, best, far])).endswith("Its lead over <b>B</b> could be chance.")
+    assert "chance" not in findings.overview(Agreement([best, far]))
 
 
 def test_oracle_and_subsets_by_hand(agreement):

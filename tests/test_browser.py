@@ -138,6 +138,19 @@ def test_a_reliability_bin_shows_its_images(page, url, demo):
     expect_gallery(page, paths(demo, bins == bins.min()))
 
 
+def test_a_chart_follows_the_theme_and_saves_itself(page, url):
+    page.goto(url)
+    settle(page)
+    chart = page.locator(".st-key-accuracy")
+    expect(chart.locator(".ytick text").first).to_have_css("fill", "rgb(27, 32, 48)")
+    with page.expect_download() as saving:
+        chart.locator(".modebar-btn").first.click()
+    assert "ViT-L-14</text>" in saving.value.path().read_text()
+    page.get_by_role("button", name="Main menu").click()
+    page.get_by_role("menuitemradio", name="Dark").click()
+    expect(chart.locator(".ytick text").first).to_have_css("fill", "rgb(231, 233, 240)")
+
+
 def test_the_url_always_names_the_dataset(page, url):
     page.goto(url)
     expect(page).to_have_url(re.compile("dataset="))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.stats import binomtest
 from synthetic import embeddings
 
 from clipviz import ClipvizError
@@ -156,6 +157,20 @@ def test_each_option_reports_what_its_model_does(make_study):
 
         model.scores(features, trainer.study.test_rows)
         assert sum(costs.milliseconds[name] for name, _ in asked) / 120 == approx(found.cost)
+
+
+def test_the_advice_comes_with_its_interval_and_its_test(make_study):
+    trainer = Trainer(make_study(train=30))
+    costs = measured_costs(trainer.study, trainer.study.backbones)
+    options = deployment.survey(trainer, Recipe(), ["nnc"], costs).options
+    alone, cascade = max(options[:3], key=lambda found: found.held_out), options[-1]
+    found, baseline = (score(each.model(trainer), trainer.study).correct for each in (cascade, alone))
+    interval = binomtest(int(found.sum()), len(found)).proportion_ci(method="wilson")
+    p_value = binomtest(int((found & ~baseline).sum()), int((found != baseline).sum())).pvalue
+    said = deployment.evidence(trainer, cascade, options, cascade.predictions(trainer))
+    assert f"{interval.low:.1%} to {interval.high:.1%}" in said and said.endswith(f"(p: {p_value:.2g}).")
+    assert ("could be chance" in said) == (p_value >= 0.05)
+    assert "chance" not in deployment.evidence(trainer, alone, options, alone.predictions(trainer))
 
 
 def test_ensemble_command(make_study, cli):

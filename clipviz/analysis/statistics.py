@@ -7,6 +7,7 @@ import numpy as np
 
 from clipviz.analysis.predictions import Predictions, check_comparable
 
+SIGNIFICANCE = 0.05
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -23,6 +24,10 @@ class Comparison:
     rescued: np.ndarray  # for each image: the baseline is wrong and the candidate right
     broken: np.ndarray
     p_value: float
+
+    @property
+    def could_be_chance(self) -> bool:
+        return self.p_value >= SIGNIFICANCE
 
 
 def wilson(share: np.ndarray | float, count: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (app, precompute, datasets, report, ensemble, tune, shift, predict, export):
         module.add_commands(commands)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args((sys.argv[1:] if arguments is None else arguments) or ["--help"])
     try:
         options.run(options)
     except (ClipvizError, OSError) as error:

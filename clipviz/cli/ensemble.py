@@ -135,6 +135,7 @@ def _recommend(options: argparse.Namespace) -> None:
     else:
         print_table(table.loc[table["pareto"], ["held_out", "accuracy", "milliseconds", "option"]])
         print(deployment.advice(chosen, found))
+        print(deployment.evidence(trainer, chosen, found, chosen.predictions(trainer)))
 
 
 def _time(options: argparse.Namespace) -> None:

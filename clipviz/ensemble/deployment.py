@@ -1,17 +1,20 @@
 """What to deploy. Every choice rests on held-out training rows; test rows only report on it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from clipviz.analysis import statistics
 from clipviz.analysis.agreement import subsets
+from clipviz.analysis.calibration import ece
+from clipviz.analysis.predictions import Predictions
 from clipviz.ensemble.costs import Costs
-from clipviz.ensemble.evaluation import with_method
+from clipviz.ensemble.evaluation import Row, format_p, with_method
 from clipviz.ensemble.methods import METHODS
-from clipviz.ensemble.model import Cascade, Model
+from clipviz.ensemble.model import Cascade, Model, score
 from clipviz.ensemble.trainer import CannotFit, Recipe, Trainer
 from clipviz.errors import ClipvizError
 
@@ -49,10 +52,20 @@ class Option:
         last = trainer.fit(self.recipe)
         return Cascade(trainer.fit(self.first), last, self.threshold) if self.first else last
 
+    def predictions(self, trainer: Trainer) -> Predictions:
+        return score(self.model(trainer), trainer.study) if self.first else trainer.predictions(self.recipe)
+
 
 class Survey(NamedTuple):
     options: list[Option]
     left_out: list[str]  # why, for each method that could not be fitted on every subset
+
+    @staticmethod
+    def of(rows: Iterable[Row]) -> "Survey":
+        """From `fittings`."""
+        rows = list(rows)
+        reasons = {row["method"]: row["left_out"] for row in rows if "left_out" in row}
+        return Survey([row["option"] for row in rows if "option" in row], list(reasons.values()))
 
 
 def survey(
@@ -62,31 +75,38 @@ def survey(
     costs: Costs,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Survey:
+    rows = []
+    for row in fittings(trainer, recipe, methods, costs):
+        rows.append(row)
+        progress(row["done"])
+    return Survey.of(rows)
+
+
+def fittings(trainer: Trainer, recipe: Recipe, methods: Sequence[str], costs: Costs) -> Iterator[Row]:
     """Each backbone alone, each method on each subset, and cascades from the cheapest backbone to the best of those."""
     backbones = trainer.complete(recipe).backbones
     plan = [replace(with_method(recipe, "log-avg"), backbones=(name,)) for name in backbones]
     for name in methods:
         smallest = 1 if METHODS[name].learns_classes else 2  # the others only weigh backbones against each other
         plan += [replace(with_method(recipe, name), backbones=subset) for subset in subsets(backbones, smallest)]
-    options, left_out = [], {}
+    options = []
     for done, step in enumerate(plan, 1):
         try:
             held_out, test = trainer.held_out_predictions(step), trainer.predictions(step)
         except CannotFit as reason:
             if done <= len(backbones):  # not even single backbones can be compared
                 raise
-            left_out[step.method] = str(reason)
+            yield {"method": step.method, "left_out": str(reason), "done": done / len(plan)}
         else:
             cost = sum(costs.milliseconds[name] for name in step.backbones)
             options.append(Option(step, 100 * held_out.accuracy, cost, 100 * test.accuracy, cost))
-        progress(done / len(plan))
+            yield {"option": options[-1], "done": done / len(plan)}
 
     cheapest = min(backbones, key=costs.milliseconds.__getitem__)
     first = max((option for option in options if option.recipe.backbones == (cheapest,)), key=lambda o: o.held_out)
     for second in {recommend(options, tolerance=tolerance).recipe: None for tolerance in (0, DEFAULT_TOLERANCE)}:
         if second.backbones != (cheapest,):
-            options += _cascades(trainer, first.recipe, second, costs)
-    return Survey(options, list(left_out.values()))
+            yield from ({"option": option, "done": 1.0} for option in _cascades(trainer, first.recipe, second, costs))
 
 
 def recommend(
@@ -113,7 +133,7 @@ def pareto_front(options: Sequence[Option]) -> list[Option]:
     return front
 
 
-def option_table(options: Sequence[Option], chosen: Option) -> pd.DataFrame:
+def option_table(options: Sequence[Option], chosen: Option | None) -> pd.DataFrame:
     front = pareto_front(options)
     rows = [
         {
@@ -136,13 +156,32 @@ def option_table(options: Sequence[Option], chosen: Option) -> pd.DataFrame:
 
 
 def advice(chosen: Option, options: Sequence[Option]) -> str:
-    alone = max((option for option in options if option.kind == ALONE), key=lambda option: option.held_out)
+    alone = _best_alone(options)
     sentence = (
         f"Deploy {chosen.description}: {chosen.accuracy:.1f}% on the test images at {chosen.cost:.0f} ms an image"
     )
     if chosen is alone:
         return f"{sentence}; combining is not worth its cost here."
     return f"{sentence}, against {alone.accuracy:.1f}% at {alone.cost:.0f} ms for {alone.description}."
+
+
+def evidence(trainer: Trainer, chosen: Option, options: Sequence[Option], found: Predictions) -> str:
+    """How far `found`, the chosen option's test predictions, bear the advice out."""
+    alone, interval = _best_alone(options), statistics.accuracy(found.correct)
+    leaning = "overconfident" if found.confidence.mean() > found.accuracy else "underconfident"
+    sentences = (
+        f"On {len(found.rows):,} test images, its 95% interval is {interval.low:.1%} to {interval.high:.1%}. "
+        f"It is {leaning} on average, with an ECE of {100 * ece(found):.1f}."
+    )
+    if chosen is alone:
+        return sentences
+    comparison = statistics.compare(found, alone.predictions(trainer))
+    verdict = "could be chance" if comparison.could_be_chance else "is unlikely to be chance"
+    return f"{sentences} Its difference from {alone.description} {verdict} (p: {format_p(comparison.p_value)})."
+
+
+def _best_alone(options: Sequence[Option]) -> Option:
+    return max((option for option in options if option.kind == ALONE), key=lambda option: option.held_out)
 
 
 def _cascades(trainer: Trainer, first: Recipe, second: Recipe, costs: Costs) -> list[Option]:

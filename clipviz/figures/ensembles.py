@@ -32,10 +32,10 @@ LABELS = {name: method.label for name, method in METHODS.items()} | {BEST_PROBE:
 # Kept apart from the colours of the paper's backbones.
 _LEADING = {
     "Fusion": ACCENT,
-    "NNC": "#0072B2",
+    "NNC": "#44AA99",
     "Self-train": "#999933",
     "MoE": "#AA4499",
-    "GAC": "#44AA99",
+    "GAC": "#0072B2",
     "Cascade": _LOSS,
 }
 

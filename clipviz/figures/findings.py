@@ -8,6 +8,7 @@ from clipviz.analysis.agreement import Agreement
 from clipviz.analysis.calibration import DEFAULT_BINS, ece
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.report import ORACLE
+from clipviz.analysis.statistics import SIGNIFICANCE, compare
 from clipviz.ensemble import METHODS
 from clipviz.ensemble.evaluation import Row
 from clipviz.figures.prose import bold, count, join, percent
@@ -18,9 +19,12 @@ def overview(agreement: Agreement) -> str:
     best, members = agreement.best, len(agreement.names)
     if members == 1:
         return f"{bold(best.name)} is right on {percent(best.accuracy)} of the test images."
+    others = [member for member in agreement.members.values() if member is not best]
+    close = [bold(other.name) for other in others if compare(best, other).could_be_chance]
     return (
         f"{bold(best.name)} is the best backbone at {percent(best.accuracy)}, and at least one of the {members} is "
         f"right on {percent(agreement.oracle.mean())} of the test images."
+        + (f" Its lead over {join(close)} could be chance." if close else "")
     )
 
 
@@ -60,7 +64,7 @@ def combination(result: Row, baseline: str) -> str:
     return (
         f"{bold(METHODS[result['method']].label)} reaches {percent(result['accuracy'] / 100)} with {labels}: "
         f"{bold(gain)} {direction} {bold(baseline)}, the best single backbone"
-        + ("." if result["p_value"] < 0.05 else ", which could be chance.")
+        + ("." if result["p_value"] < SIGNIFICANCE else ", which could be chance.")
     )
 
 

@@ -104,7 +104,7 @@ def _axis(letter: str, index: int) -> str:
 
 def _panel_axes(panel: int, rows: int, columns: int, tallest: int) -> dict[str, Any]:
     row, column = divmod(panel, columns)
-    left, right = column / columns, (column + 1) / columns - (0.1 / columns if columns > 1 else 0)
+    left, right = column / columns, (column + 1) / columns - (0.13 / columns if columns > 1 else 0)
     top = 1 - row / rows
     height = (1 if rows == 1 else 0.78) / rows
     x = _axis("x", panel)

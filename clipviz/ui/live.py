@@ -34,16 +34,11 @@ def _stream(identity: str, _rows: Iterator[Row]) -> _Stream:
     return _Stream(_rows)
 
 
-def live_chart(
-    key: str,
-    inputs: object,
-    rows: Iterator[Row],
-    draw: Callable[[pd.DataFrame, bool], Figure],
-    on_click: Callable[[Any], None],
-) -> pd.DataFrame:
-    """`rows` is a generator that `inputs` determine, each with a `done` share. `draw` is told if all are in."""
+def live_rows(key: str, inputs: object, rows: Iterator[Row], draw: Callable[[list[Row]], Figure]) -> list[Row]:
+    """`rows` is a generator that `inputs` determine, each with a `done` share. They are drawn until all are in."""
     identity = f"{key}:{view.current().identity}:{inputs!r}"
     stream, bar, slot, drawn_at = _stream(identity, rows), st.empty(), st.empty(), 0.0
+    hint = " Fewer labels or backbones would be quicker." if view.current().study.is_large else ""
     while True:
         try:
             if not stream.advance():
@@ -52,15 +47,26 @@ def live_chart(
             _stream.clear(identity, rows)
             raise
         if time.monotonic() - drawn_at > _REDRAW_SECONDS:
-            bar.progress(stream.rows[-1]["done"], "Fitting…")
+            bar.progress(stream.rows[-1]["done"], f"Fitting…{hint}")
             with slot:
-                charts.chart(draw(pd.DataFrame(stream.rows), False), f"{key}-{len(stream.rows)}")
+                charts.chart(draw(stream.rows), f"{key}-{len(stream.rows)}")
             drawn_at = time.monotonic()
     bar.empty()
-    table = pd.DataFrame(stream.rows)
-    with slot:
-        if table.empty:
-            st.info("None of these can be fitted on this dataset’s training images.")
-        else:
-            charts.chart(draw(table, True), key, on_click)
+    slot.empty()
+    return stream.rows
+
+
+def live_chart(
+    key: str,
+    inputs: object,
+    rows: Iterator[Row],
+    draw: Callable[[pd.DataFrame, bool], Figure],
+    on_click: Callable[[Any], None],
+) -> pd.DataFrame:
+    """`live_rows`, and then their chart. `draw` is told if all are in."""
+    table = pd.DataFrame(live_rows(key, inputs, rows, lambda so_far: draw(pd.DataFrame(so_far), False)))
+    if table.empty:
+        st.info("None of these can be fitted on this dataset’s training images.")
+    else:
+        charts.chart(draw(table, True), key, on_click)
     return table

@@ -1,5 +1,6 @@
 """One cached dataset on the Datasets page: open it, add to it, or delete it."""
 
+import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -62,7 +63,7 @@ def delete_button(name: str, key: str = "delete") -> None:
 def _summary(study: Study) -> str:
     source = "the demo" if study.dataset.folder == demo_folder() else study.manifest.source
     counts = f"{prose.count(len(study.labels), 'image')} in {prose.count(len(study.classes), 'class')}"
-    return f"{counts} · {', '.join(study.backbones)} · {study.dataset.size() / 1e6:,.0f} MB · {source}"
+    return f"{counts} · {', '.join(study.backbones)} · {math.ceil(study.dataset.size() / 1e6):,} MB · {source}"
 
 
 def _manage(study: Study) -> None:
