@@ -52,18 +52,24 @@ checks = quick_checks(study)
 serious, minor = ([check for check in checks if check.serious == wanted] for wanted in (True, False))
 show_checks(study, serious)
 
-left, right = st.columns(2, gap="large") if guesses > 1 else (st.container(), None)
-with left:
+
+@st.fragment  # so that its switch does not redraw this long page
+def accuracy() -> None:
     heading = st.container(horizontal=True, vertical_alignment="bottom")
     heading.subheader("Accuracy", anchor=False)
     with heading:
         measure = controls.switch("Measure", list(MEASURES), "measure", label_visibility="collapsed")
     charts.chart(
-        overview.accuracy_bars(table if right else table.iloc[:1], MEASURES[measure], colours),
+        overview.accuracy_bars(table if guesses > 1 else table.iloc[:1], MEASURES[measure], colours),
         "accuracy",
         lambda name: show_images(wrong=shown.backbones if name == ORACLE else [name]),
     )
     st.caption("Whiskers are 95% Wilson intervals. Click a bar for the images that it gets wrong.")
+
+
+left, right = st.columns(2, gap="large") if guesses > 1 else (st.container(), None)
+with left:
+    accuracy()
 if right:
     with right:
         words.section("The oracle as backbones are added")

@@ -120,6 +120,16 @@ def test_an_overview_bar_leads_to_its_mistakes(page, url, demo):
     expect(page.get_by_text(f"{wrong} images matching these filters")).to_be_visible()
 
 
+def test_the_overviews_measure_goes_into_the_link(page, url, demo):
+    page.goto(url)
+    settle(page)
+    page.get_by_role("radio", name="Mean per class").click()
+    expect(page).to_have_url(re.compile("measure=Mean"))
+    found = demo.predictions(demo.backbones[0])
+    by_class = pd.Series(found.correct).groupby(found.labels).mean()
+    expect(page.locator(".st-key-accuracy .textpoint").first).to_have_text(f"{100 * by_class.mean():.1f}")
+
+
 def test_a_confusion_cell_shows_its_images(page, url, demo):
     page.goto(f"{url}/images?dataset=clipart&show=Confusions&of=RN50")
     guesses = demo.predictions("RN50")
