@@ -23,9 +23,10 @@ WATCH = """() => {
   addEventListener("pointerdown", () => (window.pressed = performance.now()), true);
   const changed = () => requestAnimationFrame(() => setTimeout(() => (window.painted = performance.now())));
   const inView = ({ target }) => (target.closest ? target : target.parentElement)?.closest(".stMain, [role=dialog]");
-  new MutationObserver((changes) => changes.some(inView) && changed())
+  const ends = ({ attributeName }) => attributeName === "data-test-script-state"; // a click may change no picture
+  new MutationObserver((changes) => (changes.some(inView) || changes.some(ends)) && changed())
     .observe(document.body, { subtree: true, childList: true, characterData: true,
-      attributeFilter: ["data-stale", "d"] });
+      attributeFilter: ["data-stale", "d", "data-test-script-state"] });
 }"""
 QUIET = """() => painted > pressed && pressed && performance.now() - painted > 450
   && document.querySelector("[data-test-script-state=notRunning]") && !document.querySelector("[data-stale=true]")"""

@@ -22,6 +22,7 @@ from clipviz.analysis.agreement import Agreement
 from clipviz.ensemble import METHODS
 
 CLIPVIZ = ["-m", "clipviz"]
+COPY = "-benchmark-copy"  # ends the name of a dataset that commands may write to
 
 
 def cell(*command):
@@ -55,20 +56,23 @@ def commands(datasets, rounds):
                 [cell(*CLIPVIZ, "export", name, f"--{kind}", Path(scratch, kind, name)) for name in datasets],
             )
         imports = [
-            cell(*CLIPVIZ, "import", Path(scratch, "embeddings", name), "--name", "benchmark-copy", "--replace")
+            cell(*CLIPVIZ, "import", Path(scratch, "embeddings", name), "--name", name + COPY, "--replace")
             for name in datasets
         ]
         print_row("`import`", imports)
-        run([*CLIPVIZ, "delete", "benchmark-copy", "--yes"])
         Image.fromarray(np.zeros((300, 300, 3), np.uint8)).save(picture := Path(scratch, "picture.png"))
         others = {
             "export --site": lambda name: ["export", name, "--site", Path(scratch, "site", name)],
             "export --paper": lambda name: ["export", name, "--paper", Path(scratch, "paper", name)],
             "recommend": lambda name: ["recommend", name, "--save", Path(scratch, f"{name}.model")],
             "predict": lambda name: ["predict", Path(scratch, f"{name}.model"), picture],
+            "shift": lambda name: ["shift", name + COPY, "--target", name],
+            "tune --steps 20": lambda name: ["tune", name + COPY, "--steps", 20],
+            "time": lambda name: ["time", name + COPY],
         }
         for title, arguments in others.items():
             print_row(f"`{title}`", [*(cell(*CLIPVIZ, *arguments(name)) for name in datasets[:-1]), ""])
+        print_row("`delete`", [cell(*CLIPVIZ, "delete", name + COPY, "--yes") for name in datasets])
 
 
 def api(datasets, rounds):

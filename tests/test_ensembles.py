@@ -168,7 +168,7 @@ def test_the_advice_comes_with_its_interval_and_its_test(make_study):
     interval = binomtest(int(found.sum()), len(found)).proportion_ci(method="wilson")
     p_value = binomtest(int((found & ~baseline).sum()), int((found != baseline).sum())).pvalue
     said = deployment.evidence(trainer, cascade, options, cascade.predictions(trainer))
-    assert f"{interval.low:.1%} to {interval.high:.1%}" in said and said.endswith(f"(p: {p_value:.2g}).")
+    assert f"{interval.low:.1%} to {interval.high:.1%}" in said and said.endswith(f"(p {p_value:.2g}).")
     assert ("could be chance" in said) == (p_value >= 0.05)
     assert "chance" not in deployment.evidence(trainer, alone, options, alone.predictions(trainer))
 

@@ -177,7 +177,7 @@ def evidence(trainer: Trainer, chosen: Option, options: Sequence[Option], found:
         return sentences
     comparison = statistics.compare(found, alone.predictions(trainer))
     verdict = "could be chance" if comparison.could_be_chance else "is unlikely to be chance"
-    return f"{sentences} Its difference from {alone.description} {verdict} (p: {format_p(comparison.p_value)})."
+    return f"{sentences} Its difference from {alone.description} {verdict} (p {format_p(comparison.p_value)})."
 
 
 def _best_alone(options: Sequence[Option]) -> Option:
