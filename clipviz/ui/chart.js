@@ -47,7 +47,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     chart.on("plotly_selected", (event) => event?.lassoPoints && setTriggerValue("looped", event.lassoPoints));
   };
   chart.resizing?.disconnect();
-  chart.resizing = new ResizeObserver(draw); // which also draws it now
-  chart.resizing.observe(chart);
-  return () => chart.resizing.disconnect();
+  const observer = (chart.resizing = new ResizeObserver(draw)); // which also draws it now
+  observer.observe(chart);
+  return () => observer.disconnect(); // only its own: Streamlit may clean up an old call after a newer one began
 }
