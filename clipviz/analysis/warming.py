@@ -29,6 +29,7 @@ def warm_up(study: Study, progress: Progress = no_progress) -> None:
     if not study.is_large:
         return
     score_in_parallel(study, study.backbones, NORMALIZATIONS, progress)
+    progress("Fitting temperatures and looking for near-duplicates", 0, 0)
     for backbone in study.backbones if len(study.train_rows) else ():
         study.predictions(backbone, scaling="fitted")
     near_duplicates(study)
