@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from synthetic import save_class_folders
-from visiting import PAGES, sentences, visit
+from visiting import PAGES, charts, sentences, visit
 
 import clipviz
 from clipviz.encode.precompute import precompute
@@ -53,8 +53,9 @@ def test_every_view_draws_for_awkward_datasets(make_study, shape):
 def test_the_overview_shows_the_reports_numbers(make_study, cli):
     make_study()
     reported = cli("report", "synthetic", "--normalization", "DN", "--backbone", "one", "--backbone", "three", "--json")
-    table = visit("overview", norm="DN", backbone=["one", "three"]).dataframe[0].value
-    assert table["Accuracy"].tolist() == pytest.approx([row["accuracy"] for row in reported])
+    page, accuracies = visit("overview", norm="DN", backbone=["one", "three"]), [row["accuracy"] for row in reported]
+    assert page.dataframe[0].value["Accuracy"].tolist() == pytest.approx(accuracies)
+    assert charts(page)[0]["data"][0]["x"] == pytest.approx(accuracies)
 
 
 def test_filters_come_from_the_link(make_study):

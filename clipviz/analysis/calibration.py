@@ -47,6 +47,10 @@ def ece(predictions: Predictions, bins: int = DEFAULT_BINS) -> float:
     return reliability(predictions.confidence, predictions.correct, bins=bins).mean_gap
 
 
+def leaning(predictions: Predictions) -> str:
+    return "overconfident" if predictions.confidence.mean() > predictions.accuracy else "underconfident"
+
+
 def smooth_ece(confidence: np.ndarray, correct: np.ndarray) -> float:
     """Błasiok and Nakkiran's SmoothECE: the smoothed error at the bandwidth that equals that error."""
     # The residuals and their mirror image on a circle of length 2: a Gaussian on it is the reflected kernel on [0, 1].

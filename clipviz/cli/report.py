@@ -7,8 +7,8 @@ from clipviz.analysis.normalization import NORMALIZATIONS
 from clipviz.analysis.report import report
 from clipviz.cli.output import Commands, add_command, add_json_option, print_json, print_table, remark
 from clipviz.cli.study import add_study_options, open_study
+from clipviz.figures.prose import first_few
 
-_TEMPLATES_SHOWN = 3
 _SHOWN = {
     "backbone": "backbone",
     "normalization": "norm",
@@ -40,7 +40,6 @@ def _report(options: argparse.Namespace) -> None:
         print_json(table)
         return
     remark(f"{study.name}: {len(study.test_rows):,} test images, {len(study.classes):,} classes, in percent.")
-    more = len(study.templates) - _TEMPLATES_SHOWN
-    remark(f"Prompts: {' | '.join(study.templates[:_TEMPLATES_SHOWN])}" + (f" and {more} more" if more > 0 else ""))
+    remark(f"Prompts: {first_few(study.templates, ' | ', ' ')}")
     table["interval"] = [f"{row.accuracy_low:.1f} to {row.accuracy_high:.1f}" for row in table.itertuples()]
     print_table(table[[column for column in _SHOWN if table[column].notna().any()]].rename(columns=_SHOWN))

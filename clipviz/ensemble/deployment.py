@@ -9,7 +9,7 @@ import pandas as pd
 
 from clipviz.analysis import statistics
 from clipviz.analysis.agreement import subsets
-from clipviz.analysis.calibration import ece
+from clipviz.analysis.calibration import ece, leaning
 from clipviz.analysis.predictions import Predictions
 from clipviz.ensemble.costs import Costs
 from clipviz.ensemble.evaluation import Row, format_p, with_method
@@ -168,10 +168,9 @@ def advice(chosen: Option, options: Sequence[Option]) -> str:
 def evidence(trainer: Trainer, chosen: Option, options: Sequence[Option], found: Predictions) -> str:
     """How far `found`, the chosen option's test predictions, bear the advice out."""
     alone, interval = _best_alone(options), statistics.accuracy(found.correct)
-    leaning = "overconfident" if found.confidence.mean() > found.accuracy else "underconfident"
     sentences = (
         f"On {len(found.rows):,} test images, its 95% interval is {interval.low:.1%} to {interval.high:.1%}. "
-        f"It is {leaning} on average, with an ECE of {100 * ece(found):.1f}."
+        f"It is {leaning(found)} on average, with an ECE of {100 * ece(found):.1f}."
     )
     if chosen is alone:
         return sentences

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from clipviz.analysis.agreement import Agreement
-from clipviz.analysis.calibration import DEFAULT_BINS, ece
+from clipviz.analysis.calibration import DEFAULT_BINS, ece, leaning
 from clipviz.analysis.predictions import Predictions
 from clipviz.analysis.report import ORACLE
 from clipviz.analysis.statistics import SIGNIFICANCE, compare
@@ -49,10 +49,9 @@ def disagreement(agreement: Agreement) -> str:
 def calibration(members: Sequence[Predictions], bins: int = DEFAULT_BINS) -> str:
     errors = {member: 100 * ece(member, bins) for member in members}
     best, worst = min(errors, key=errors.__getitem__), max(errors, key=errors.__getitem__)
-    leaning = "overconfident" if worst.confidence.mean() > worst.accuracy else "underconfident"
     others = f"{bold(best.name)} is best calibrated, with an ECE of {bold(f'{errors[best]:.1f}')}; "
     return (
-        f"{others if len(members) > 1 else ''}{bold(worst.name)} is {leaning} on average, with an ECE of "
+        f"{others if len(members) > 1 else ''}{bold(worst.name)} is {leaning(worst)} on average, with an ECE of "
         f"{bold(f'{errors[worst]:.1f}')}."
     )
 

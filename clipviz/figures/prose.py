@@ -26,5 +26,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def first_few(items: Sequence[str], separator: str, before_rest: str, shown: int = 3) -> str:
+    more = len(items) - shown
+    return separator.join(items[:shown]) + (f"{before_rest}and {more} more" if more > 0 else "")
+
+
 def join(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -14,7 +14,6 @@ from clipviz.ui import controls, words
 from clipviz.ui.link import copy_link
 from clipviz.ui.view import View, open_trainer
 
-_TEMPLATES_SHOWN = 3
 _PROBE_HELP = "A probe starts from the text weights and trains on 90% of the training images."
 _NORMALIZATION_HELP = (
     "**UN**: raw dot products. **DN**: subtract half of each side’s mean. **L2**: unit length, as CLIP was trained. "
@@ -95,9 +94,8 @@ def forget_dataset() -> None:
 
 
 def _describe(study: Study) -> None:
-    prompts = "<br>".join(f"“{prose.plain(template)}”" for template in study.templates[:_TEMPLATES_SHOWN])
-    more = len(study.templates) - _TEMPLATES_SHOWN
+    prompts = prose.first_few([f"“{prose.plain(template)}”" for template in study.templates], "<br>", "<br>")
     words.aside(
         f"{len(study.test_rows):,} test and {len(study.train_rows):,} training images<br>"
-        f"{prose.count(len(study.classes), 'class')}<br>{prompts}" + (f"<br>and {more} more" if more > 0 else "")
+        f"{prose.count(len(study.classes), 'class')}<br>{prompts}"
     )
